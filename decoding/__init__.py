@@ -1,0 +1,1 @@
+"""Token ids, a constraint and sampling settings in; token ids out."""

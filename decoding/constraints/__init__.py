@@ -1,0 +1,1 @@
+"""JSON Schemas to grammars, grammars to token masks, and the final check."""

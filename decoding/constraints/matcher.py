@@ -1,0 +1,64 @@
+"""A position in a grammar: which tokens may come next, and which must."""
+
+from llguidance import LLMatcher, LLParserLimits
+
+from decoding.vocabulary import Vocabulary
+
+# Verbose errors quote the whole grammar and the reply so far.
+_LIMITS = LLParserLimits(verbose_errors=False)
+
+
+class GrammarError(Exception):
+    """A grammar does not compile, or has run into one of llguidance's limits."""
+
+
+class Matcher:
+    """llguidance's matcher, with its error flag turned into exceptions.
+
+    There is no way back: after llguidance's `rollback`, a stale mask can admit an invalid token.
+    Keep a `copy` instead, which takes microseconds.
+    """
+
+    __slots__ = ("_inner",)
+
+    def __init__(self, inner: LLMatcher) -> None:
+        self._inner = inner
+
+    @classmethod
+    def compile(cls, lark: str, vocabulary: Vocabulary) -> "Matcher":
+        matcher = cls(LLMatcher(vocabulary.grammar_tokenizer, lark, log_level=0, limits=_LIMITS))
+        matcher._raise_if_failed()
+        return matcher
+
+    def copy(self) -> "Matcher":
+        return Matcher(self._inner.deep_copy())
+
+    def allows(self, token_id: int) -> bool:
+        return self._inner.validate_tokens([token_id]) == 1
+
+    def mask(self) -> bytes:
+        """One bit for each token id, lowest bit first, set where the token is allowed."""
+        mask = self._inner.compute_bitmask()
+        self._raise_if_failed()
+        return mask
+
+    def consume(self, token_ids: list[int]) -> None:
+        if not self._inner.consume_tokens(token_ids):
+            self._raise_if_failed()
+
+    def take_forced(self) -> list[int]:
+        """Consume and return the tokens that must come next. A tail that could merge with more text stays."""
+        forced = self._inner.compute_ff_tokens()
+        if forced:
+            self.consume(forced)
+        return forced
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether only an end token can follow."""
+        self._raise_if_failed()
+        return self._inner.is_stopped()
+
+    def _raise_if_failed(self) -> None:
+        if self._inner.is_error():
+            raise GrammarError(self._inner.get_error().partition("\n<non-verbose")[0])

@@ -1,0 +1,1 @@
+"""Continuous batching: what each step computes, and what is kept of it."""

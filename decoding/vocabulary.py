@@ -1,0 +1,71 @@
+"""A model's tokens, arranged so that no text can spell a control token."""
+
+import json
+import re
+import secrets
+from collections.abc import Iterable
+from typing import Any
+
+from llguidance import LLTokenizer
+from tokenizers import Tokenizer
+
+# Added tokens of this shape steer the model even where they are not flagged special, like <tool_call>.
+_CONTROL_SHAPE = re.compile(r"<.+>|\[.+\]")
+
+
+class Vocabulary:
+    """Encodes text and spells tokens.
+
+    Control tokens are renamed to random aliases inside the tokenizer. The same letters in a message, or
+    in a string that a schema forces, then encode as ordinary text. Only `alias` reaches the token.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, end_ids: Iterable[int], num_logits: int) -> None:
+        spec = json.loads(tokenizer.to_str()) | {"padding": None, "truncation": None}
+        controls = [t for t in spec["added_tokens"] if t["special"] or _CONTROL_SHAPE.fullmatch(t["content"])]
+        self.end_ids = frozenset(end_ids)
+        self.num_logits = num_logits
+        self.num_tokens: int = tokenizer.get_vocab_size()
+        self.control_ids: dict[str, int] = {t["content"]: t["id"] for t in controls}
+        self._control_bytes = {t["id"]: b"" if t["special"] else t["content"].encode() for t in controls}
+        self._secret = secrets.token_hex(12)
+        _rename(spec, {name: self.alias(name) for name in self.control_ids})
+        sealed = json.dumps(spec)
+        self._tokenizer = Tokenizer.from_str(sealed)
+        self.grammar_tokenizer = LLTokenizer(
+            sealed, n_vocab=max(num_logits, self.num_tokens), eos_token=sorted(self.end_ids)
+        )
+
+    def alias(self, control_name: str) -> str:
+        """The text that `encode` turns into this control token. It must never reach a client."""
+        return f"<{self._secret}:{self.control_ids[control_name]}>"
+
+    def encode(self, text: str) -> list[int]:
+        # The batch call releases the GIL, so a long prompt does not stall the engine's thread.
+        return self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
+
+    def is_control(self, token_id: int) -> bool:
+        return token_id in self._control_bytes
+
+    def token_bytes(self, token_id: int) -> bytes:
+        """What the token adds to a reply: nothing for a special token, and maybe part of a character."""
+        if token_id in self._control_bytes:
+            return self._control_bytes[token_id]
+        return self.grammar_tokenizer.decode_bytes([token_id])
+
+
+def _rename(spec: dict[str, Any], aliases: dict[str, str]) -> None:
+    for token in spec["added_tokens"]:
+        if token["content"] in aliases:
+            token.update(content=aliases[token["content"]], normalized=False)
+    # An added token keeps its id only if the model's own table, where it is listed, agrees on the name.
+    model = spec["model"]
+    if isinstance(model["vocab"], dict):
+        model["vocab"] = {aliases.get(name, name): token_id for name, token_id in model["vocab"].items()}
+    else:
+        model["vocab"] = [[aliases.get(name, name), score] for name, score in model["vocab"]]
+    if model.get("unk_token") in aliases:
+        model["unk_token"] = aliases[model["unk_token"]]
+    if "merges" in model:
+        model["merges"] = [m for m in model["merges"] if aliases.keys().isdisjoint((*m, "".join(m)))]
+    spec["post_processor"] = None

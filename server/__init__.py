@@ -1,0 +1,1 @@
+"""HTTP in and out: wire protocols, access control and the command line."""
