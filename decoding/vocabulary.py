@@ -24,17 +24,21 @@ class Vocabulary:
         spec = json.loads(tokenizer.to_str()) | {"padding": None, "truncation": None}
         controls = [t for t in spec["added_tokens"] if t["special"] or _CONTROL_SHAPE.fullmatch(t["content"])]
         self.end_ids = frozenset(end_ids)
-        self.num_logits = num_logits
-        self.num_tokens: int = tokenizer.get_vocab_size()
+        # Ids from here on are padding in the model, or tokens that it has no logits for.
+        self.num_tokens: int = min(tokenizer.get_vocab_size(), num_logits)
         self.control_ids: dict[str, int] = {t["content"]: t["id"] for t in controls}
-        self._control_bytes = {t["id"]: b"" if t["special"] else t["content"].encode() for t in controls}
+        self._control_names: dict[int, bytes] = {t["id"]: t["content"].encode() for t in controls}
         self._secret = secrets.token_hex(12)
         _rename(spec, {name: self.alias(name) for name in self.control_ids})
         sealed = json.dumps(spec)
         self._tokenizer = Tokenizer.from_str(sealed)
         self.grammar_tokenizer = LLTokenizer(
-            sealed, n_vocab=max(num_logits, self.num_tokens), eos_token=sorted(self.end_ids)
+            sealed, n_vocab=max(num_logits, tokenizer.get_vocab_size()), eos_token=sorted(self.end_ids)
         )
+        # What each token adds to a reply: maybe part of a character, and nothing for a special token.
+        self.token_bytes = [self.grammar_tokenizer.decode_bytes([i]) for i in range(tokenizer.get_vocab_size())]
+        for control in controls:
+            self.token_bytes[control["id"]] = b"" if control["special"] else control["content"].encode()
 
     def alias(self, control_name: str) -> str:
         """The text that `encode` turns into this control token. It must never reach a client."""
@@ -44,14 +48,9 @@ class Vocabulary:
         # The batch call releases the GIL, so a long prompt does not stall the engine's thread.
         return self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
 
-    def is_control(self, token_id: int) -> bool:
-        return token_id in self._control_bytes
-
-    def token_bytes(self, token_id: int) -> bytes:
-        """What the token adds to a reply: nothing for a special token, and maybe part of a character."""
-        if token_id in self._control_bytes:
-            return self._control_bytes[token_id]
-        return self.grammar_tokenizer.decode_bytes([token_id])
+    def spell(self, token_id: int) -> bytes:
+        """Like `token_bytes`, but a special token goes by its name."""
+        return self._control_names.get(token_id) or self.token_bytes[token_id]
 
 
 def _rename(spec: dict[str, Any], aliases: dict[str, str]) -> None:

@@ -1,0 +1,146 @@
+"""The step: schedule, draft, run the model, keep what holds."""
+
+import contextlib
+import logging
+import time
+from dataclasses import dataclass
+
+from decoding.constraints.matcher import GrammarError
+from decoding.engine.drafter import MAX_DRAFT_TOKENS, Fork, draft
+from decoding.engine.guesser import Experience, Guesser
+from decoding.engine.pages import PagePool
+from decoding.engine.scheduler import Scheduler
+from decoding.engine.sequence import Sequence
+from decoding.engine.step import Part
+from decoding.engine.step_cost import StepCost
+from decoding.job import Job, Output
+from decoding.model.batch import Batch, Runner
+from decoding.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    max_num_seqs: int = 64
+    max_step_tokens: int = 256
+    uses_drafts: bool = True
+    caches_prefixes: bool = True
+
+
+@dataclass
+class EngineCounts:
+    steps: int = 0
+    computed_tokens: int = 0
+    drafted_tokens: int = 0
+    reply_tokens: int = 0
+
+
+class Engine:
+    """Belongs to one thread. A failure in one job ends that job alone, with an error in its output."""
+
+    def __init__(self, runner: Runner, vocabulary: Vocabulary, settings: EngineSettings) -> None:
+        self._runner = runner
+        self._vocabulary = vocabulary
+        self._settings = settings
+        self.pool = PagePool(runner.num_pages, runner.page_size, settings.caches_prefixes)
+        self.scheduler = Scheduler(self.pool, settings.max_num_seqs, settings.max_step_tokens)
+        self.counts = EngineCounts()
+        self.max_length = runner.num_pages * runner.page_size
+        self._experience = Experience(vocabulary)
+        self._cost = StepCost()
+        self._sequences: dict[int, Sequence] = {}
+        self._guessers: dict[int, Guesser] = {}
+        self._outputs: list[Output] = []
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._sequences or self._outputs)
+
+    def add(self, job_id: int, job: Job) -> None:
+        try:
+            if not job.prompt_ids or not 0 < job.max_tokens <= self.max_length - len(job.prompt_ids):
+                raise ValueError(f"a job needs a prompt and a reply that fit in {self.max_length} tokens")
+            if not 0 <= min(job.prompt_ids) <= max(job.prompt_ids) < self._vocabulary.num_tokens:
+                raise ValueError("the prompt has a token id that the model lacks")
+            sequence = self._sequences[job_id] = Sequence(job_id, job, self._vocabulary.end_ids)
+        except Exception as error:
+            self._fail(job_id, error)
+            return
+        self.scheduler.add(sequence)
+        self._deliver(sequence.report([]))
+
+    def cancel(self, job_id: int) -> None:
+        """Does nothing if the job has already ended."""
+        self._guessers.pop(job_id, None)
+        if sequence := self._sequences.pop(job_id, None):
+            self.scheduler.remove(sequence)
+
+    def step(self) -> list[Output]:
+        if parts := self._plan():
+            self._run(parts)
+        outputs, self._outputs = self._outputs, []
+        return outputs
+
+    def _plan(self) -> list[Part]:
+        planned = self.scheduler.schedule()
+        spare_tokens = self._settings.max_step_tokens - sum(stop - s.num_computed for s, stop in planned)
+        parts = []
+        for index, (sequence, stop) in enumerate(planned):
+            forks: list[Fork] = []
+            drafted_ids: list[int] = []
+            if stop == len(sequence.token_ids):
+                fair_share = 2 * spare_tokens // (len(planned) - index + 1)
+                forks, drafted_ids = self._draft(sequence, fair_share, self._cost.fixed_in_tokens / len(planned))
+                spare_tokens -= len(drafted_ids)
+                self.counts.drafted_tokens += len(drafted_ids)
+            parts.append(Part(sequence, stop, forks, drafted_ids))
+        return parts
+
+    def _draft(self, sequence: Sequence, max_tokens: int, step_cost: float) -> tuple[list[Fork], list[int]]:
+        length = len(sequence.token_ids)
+        if self._settings.uses_drafts:
+            if sequence.job_id not in self._guessers:
+                self._guessers[sequence.job_id] = Guesser(self._experience, sequence)
+            max_tokens = min(max_tokens, MAX_DRAFT_TOKENS, self.pool.capacity(sequence.table) - length)
+            # A grammar that fails down a guessed path need not fail on the path that the model takes.
+            with contextlib.suppress(GrammarError):
+                return draft(sequence, self._guessers[sequence.job_id], max_tokens, step_cost)
+        return [Fork(length, sequence.matcher)], []
+
+    def _run(self, parts: list[Part]) -> None:
+        started = time.perf_counter()
+        batch, num_rows = Batch([], []), 0
+        for part in parts:
+            num_rows += part.add_to(batch, num_rows)
+        try:
+            picks = self._runner.run(batch)
+        except Exception as error:
+            self.pool.clear_cache()  # it lists pages that this step should have filled
+            for part in parts:
+                self._fail(part.sequence.job_id, error)
+            return
+        for part in parts:
+            sequence = part.sequence
+            try:
+                output = part.settle(picks, self._guessers.get(sequence.job_id))
+            except Exception as error:
+                self._fail(sequence.job_id, error)
+            else:
+                self.pool.publish(sequence.table, sequence.token_ids, sequence.num_computed)
+                self._deliver(output)
+        self._cost.record(num_rows, time.perf_counter() - started)
+        self.counts.steps += 1
+        self.counts.computed_tokens += num_rows
+
+    def _deliver(self, output: Output | None) -> None:
+        if output is not None:
+            self._outputs.append(output)
+            self.counts.reply_tokens += len(output.token_ids)
+            if output.finish_reason:
+                self.cancel(output.job_id)
+
+    def _fail(self, job_id: int, error: Exception) -> None:
+        logger.error("A reply failed", exc_info=error)
+        self.cancel(job_id)
+        self._outputs.append(Output(job_id, error=error))

@@ -1,0 +1,129 @@
+"""Guesses a reply's next token, from earlier replies on its topic and from its own prompt."""
+
+import bisect
+import itertools
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from decoding.constraints.matcher import Matcher
+from decoding.engine.sequence import Sequence
+from decoding.vocabulary import Vocabulary
+
+_MAX_TOPICS = 64
+_MAX_CONTEXTS_PER_TOPIC = 8192
+_MAX_FOLLOWERS = 16
+_NUM_RECENT_TOKENS = 8
+# Lengths in bytes at which a copy is looked for, and how far back.
+_COPY_LENGTHS = (2, 3, 5, 8, 12, 20, 32)
+_COPY_REACH = 32768
+
+# How often each token followed a context.
+_Counts = dict[Hashable, dict[int, int]]
+
+
+class Guess(NamedTuple):
+    chance: float
+    token_id: int
+    kind: Hashable  # guesses of one kind share a record of how often they were right
+
+
+class Context(NamedTuple):
+    """The end of a reply, real or drafted."""
+
+    recent_ids: tuple[int, ...]
+    recent_text: bytes
+    # The last move that had forced tokens: in a call, mostly the key whose value is being written.
+    # It tells which key comes next, however long the value was.
+    landmark: tuple[int, ...]
+
+
+class Experience:
+    """What all replies have taught. It changes how fast a reply comes, never what it says."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.token_bytes = vocabulary.token_bytes
+        self.token_ids = {text: token_id for token_id, text in enumerate(vocabulary.token_bytes)}
+        self.records: dict[Hashable, tuple[float, float]] = {}  # by kind: (right, all)
+        self._topics: OrderedDict[str, _Counts] = OrderedDict()
+
+    def counts(self, topic: str) -> _Counts:
+        counts = self._topics[topic] = self._topics.pop(topic, {})
+        if len(self._topics) > _MAX_TOPICS:
+            self._topics.popitem(last=False)
+        return counts
+
+
+class Guesser:
+    def __init__(self, experience: Experience, sequence: Sequence) -> None:
+        self._experience = experience
+        self._counts = experience.counts(sequence.job.topic)
+        self._token_ids = sequence.token_ids
+        pieces = [experience.token_bytes[token_id] for token_id in sequence.token_ids]
+        self._text = bytearray().join(pieces)
+        self._offsets = [0, *itertools.accumulate(map(len, pieces))]  # where each token starts in the text
+        self.context = self.after(Context((), b"", ()), sequence.token_ids[sequence.num_prompt_tokens :])
+
+    def after(self, context: Context, token_ids: list[int]) -> Context:
+        text = b"".join([self._experience.token_bytes[token_id] for token_id in token_ids])
+        recent_ids = (*context.recent_ids, *token_ids)[-_NUM_RECENT_TOKENS:]
+        landmark = recent_ids[-len(token_ids) - 1 :] if len(token_ids) > 1 else context.landmark
+        return Context(recent_ids, (context.recent_text + text)[-_COPY_LENGTHS[-1] :], landmark)
+
+    def guess(self, context: Context, matcher: Matcher | None) -> Guess | None:
+        for guess in sorted([*self._recalled(context), *self._copied(context)], key=lambda g: -g.chance):
+            if matcher is None or matcher.allows(guess.token_id):
+                return guess
+        return None
+
+    def learn(self, guess: Guess | None, token_ids: list[int]) -> None:
+        """Take in a move that the sequence has made, and the guess for its first token."""
+        if guess is not None:
+            right, total = self._experience.records.get(guess.kind, (0.0, 0.0))
+            self._experience.records[guess.kind] = (right * 0.99 + (guess.token_id == token_ids[0]), total * 0.99 + 1)
+        if len(self._counts) > _MAX_CONTEXTS_PER_TOPIC:
+            for key in list(itertools.islice(self._counts, _MAX_CONTEXTS_PER_TOPIC // 2)):
+                del self._counts[key]
+        for key in _keys(self.context):
+            followers = self._counts.setdefault(key, {})
+            if token_ids[0] in followers or len(followers) < _MAX_FOLLOWERS:
+                followers[token_ids[0]] = followers.get(token_ids[0], 0) + 1
+        for token_id in token_ids:
+            self._text += self._experience.token_bytes[token_id]
+            self._offsets.append(len(self._text))
+        self.context = self.after(self.context, token_ids)
+
+    def _recalled(self, context: Context) -> Iterator[Guess]:
+        for order, key in enumerate(_keys(context)):
+            if followers := self._counts.get(key):
+                token_id = max(followers, key=followers.__getitem__)
+                share = followers[token_id] / (sum(followers.values()) + 0.6 + 0.3 * order)
+                yield self._rate(token_id, (order, int(share * 8)), share)
+
+    def _copied(self, context: Context) -> Iterator[Guess]:
+        """What followed the longest match of the reply's end. On bytes: a quoted word splits differently."""
+        text, end, matched = self._text, len(self._text) - 1, 0
+        for length in _COPY_LENGTHS:
+            if length > len(context.recent_text):
+                break
+            found = text.rfind(context.recent_text[-length:], max(len(text) - _COPY_REACH, 0), end)
+            if found < 0:
+                break
+            end, matched = found + length, length
+        if matched:
+            index = bisect.bisect_right(self._offsets, end) - 1
+            is_whole = self._offsets[index] == end
+            rest = bytes(text[end : self._offsets[index + 1]])
+            token_id = self._token_ids[index] if is_whole else self._experience.token_ids.get(rest)
+            if token_id is not None:
+                yield self._rate(token_id, ("copy", matched, is_whole), matched / (matched + 10))
+
+    def _rate(self, token_id: int, kind: Hashable, prior: float) -> Guess:
+        right, total = self._experience.records.get(kind, (0.0, 0.0))
+        return Guess((right + 4 * prior) / (total + 4), token_id, kind)
+
+
+def _keys(context: Context) -> tuple[Hashable, ...]:
+    """Ways to recognise this place in another reply, the most exact first."""
+    ids = context.recent_ids
+    return (ids, (context.landmark, ids[-2:]), (context.landmark, ids[-1:], 0), (ids[-2:],))

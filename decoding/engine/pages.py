@@ -1,0 +1,113 @@
+"""Hands out KV pages, and keeps filled ones findable by the tokens that led to them."""
+
+import heapq
+import itertools
+from array import array
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+# The serial number of the prefix before a page, and the page's tokens. Serial numbers are never reused,
+# so a key names one exact prefix: there is no hash to collide.
+_Key = tuple[int, tuple[int, ...]]
+
+
+@dataclass(slots=True)
+class PageTable:
+    """The pages of one sequence, in order."""
+
+    page_ids: array = field(default_factory=lambda: array("i"))  # type: ignore[type-arg]
+    num_published: int = 0
+    serial: int = 0  # of the prefix that the published pages hold
+
+
+class PagePool:
+    """Each page is either free, held by tables, or idle: held by none but still in the prefix cache."""
+
+    def __init__(self, num_pages: int, page_size: int, caches_prefixes: bool = True) -> None:
+        self.page_size = page_size
+        self._caches_prefixes = caches_prefixes
+        self._free = list(range(num_pages))  # a heap: lowest first keeps a sequence's pages adjacent
+        self._idle: OrderedDict[int, None] = OrderedDict()  # least recently used first
+        self._num_holders = [0] * num_pages
+        self._cache: dict[_Key, tuple[int, int]] = {}  # -> (page id, serial number)
+        self._keys: dict[int, _Key] = {}
+        self._serials = itertools.count(1)
+
+    @property
+    def num_available(self) -> int:
+        return len(self._free) + len(self._idle)
+
+    def open(self, token_ids: list[int], max_reused: int) -> PageTable | None:
+        """A table with room for the tokens, which starts with cached pages for up to `max_reused` of them."""
+        table, size = PageTable(), self.page_size
+        for start in range(0, max_reused - size + 1, size):
+            found = self._cache.get((table.serial, tuple(token_ids[start : start + size])))
+            if found is None:
+                break
+            table.page_ids.append(found[0])
+            table.serial = found[1]
+        table.num_published = len(table.page_ids)
+        num_idle_reused = sum(page_id in self._idle for page_id in table.page_ids)
+        if self._num_missing(table, len(token_ids)) > self.num_available - num_idle_reused:
+            return None
+        for page_id in table.page_ids:
+            self._idle.pop(page_id, None)
+            self._num_holders[page_id] += 1
+        self.grow(table, len(token_ids))
+        return table
+
+    def capacity(self, table: PageTable) -> int:
+        return len(table.page_ids) * self.page_size
+
+    def grow(self, table: PageTable, num_tokens: int) -> bool:
+        """Make room for this many tokens, or change nothing and return False."""
+        num_missing = self._num_missing(table, num_tokens)
+        if num_missing > self.num_available:
+            return False
+        while len(self._free) < num_missing:
+            self._forget(next(iter(self._idle)))
+        for _ in range(num_missing):
+            page_id = heapq.heappop(self._free)
+            self._num_holders[page_id] = 1
+            table.page_ids.append(page_id)
+        return True
+
+    def shrink(self, table: PageTable, num_tokens: int) -> None:
+        """Give back the pages past this many tokens. Last first, so that eviction spares shared openings."""
+        for _ in range(-self._num_missing(table, num_tokens)):
+            page_id = table.page_ids.pop()
+            self._num_holders[page_id] -= 1
+            if self._num_holders[page_id] == 0:
+                if page_id in self._keys:
+                    self._idle[page_id] = None
+                else:
+                    heapq.heappush(self._free, page_id)
+
+    def publish(self, table: PageTable, token_ids: list[int], num_tokens: int) -> None:
+        """Let other sequences reuse the whole pages among the first tokens. They are never written again."""
+        size = self.page_size
+        while self._caches_prefixes and table.num_published < num_tokens // size:
+            start = table.num_published * size
+            key = (table.serial, tuple(token_ids[start : start + size]))
+            if key in self._cache:
+                # Two sequences computed the same page. The newer copy takes over, as the one used last.
+                older_id, table.serial = self._cache[key]
+                self._forget(older_id)
+            else:
+                table.serial = next(self._serials)
+            page_id = table.page_ids[table.num_published]
+            self._cache[key], self._keys[page_id] = (page_id, table.serial), key
+            table.num_published += 1
+
+    def clear_cache(self) -> None:
+        for page_id in list(self._keys):
+            self._forget(page_id)
+
+    def _forget(self, page_id: int) -> None:
+        del self._cache[self._keys.pop(page_id)]
+        if page_id in self._idle:
+            del self._idle[page_id]
+            heapq.heappush(self._free, page_id)
+
+    def _num_missing(self, table: PageTable, num_tokens: int) -> int:
+        return -(-num_tokens // self.page_size) - len(table.page_ids)

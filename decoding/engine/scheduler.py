@@ -1,0 +1,87 @@
+"""Decides which sequences a step computes, and how many tokens of each."""
+
+from collections import deque
+
+from decoding.engine.pages import PagePool, PageTable
+from decoding.engine.sequence import Sequence
+
+# Pages are taken ahead of need, in growing amounts, so that a reply lies in few runs of adjacent pages.
+_MIN_SPARE_TOKENS = 96
+
+
+class Scheduler:
+    """First come, first served. When pages run out, the newest sequence gives way and is computed again."""
+
+    def __init__(self, pool: PagePool, max_num_seqs: int, max_step_tokens: int) -> None:
+        self._pool = pool
+        self._max_num_seqs = max_num_seqs
+        self._max_step_tokens = max_step_tokens
+        self.waiting: deque[Sequence] = deque()
+        self.running: list[Sequence] = []  # oldest first
+        self.num_preemptions = 0
+
+    def add(self, sequence: Sequence) -> None:
+        self.waiting.append(sequence)
+
+    def remove(self, sequence: Sequence) -> None:
+        if sequence in self.running:
+            self.running.remove(sequence)
+            self._pool.shrink(sequence.table, 0)
+        else:
+            self.waiting.remove(sequence)
+
+    def schedule(self) -> list[tuple[Sequence, int]]:
+        """Each sequence of the next step, with the position up to which its known tokens are computed."""
+        self._make_room()
+        budget, planned = self._max_step_tokens, []
+        # Shortest first: streams keep flowing beside a long prompt.
+        queue = deque(sorted(self.running, key=lambda s: s.num_needed - s.num_computed))
+        while budget and (sequence := queue.popleft() if queue else self._admit()):
+            stop = min(sequence.num_needed, sequence.num_computed + budget)
+            budget -= stop - sequence.num_computed
+            planned.append((sequence, stop))
+            # Published before they are computed, so that requests which arrive together share one prefill.
+            self._pool.publish(sequence.table, sequence.token_ids, stop)
+        return planned
+
+    def _make_room(self) -> None:
+        index = 0
+        while index < len(self.running):
+            if self._reserve(self.running[index]):
+                index += 1
+            elif not self._take_back_spare_pages():
+                self._preempt(self.running[-1])
+
+    def _reserve(self, sequence: Sequence) -> bool:
+        length = len(sequence.token_ids)
+        if self._pool.capacity(sequence.table) < length + _MIN_SPARE_TOKENS // 2:
+            spare = max(_MIN_SPARE_TOKENS, length - sequence.num_prompt_tokens)
+            self._pool.grow(sequence.table, min(length + spare, sequence.max_length))
+        return self._pool.grow(sequence.table, length)
+
+    def _take_back_spare_pages(self) -> bool:
+        before = self._pool.num_available
+        for sequence in self.running:
+            self._pool.shrink(sequence.table, len(sequence.token_ids))
+        return self._pool.num_available > before
+
+    def _preempt(self, sequence: Sequence) -> None:
+        self.remove(sequence)
+        sequence.table, sequence.num_computed = PageTable(), 0
+        self.waiting.appendleft(sequence)
+        self.num_preemptions += 1
+
+    def _admit(self) -> Sequence | None:
+        if not self.waiting or len(self.running) >= self._max_num_seqs:
+            return None
+        sequence = self.waiting[0]
+        # The token before the first unreported one is always computed, for its logits.
+        table = self._pool.open(sequence.token_ids, sequence.num_reported - 1)
+        if table is None:
+            return None
+        sequence.table, sequence.num_computed = table, table.num_published * self._pool.page_size
+        if sequence.num_cached_tokens is None:
+            sequence.num_cached_tokens = min(sequence.num_computed, sequence.num_prompt_tokens)
+        self._reserve(sequence)
+        self.running.append(self.waiting.popleft())
+        return sequence

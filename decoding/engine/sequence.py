@@ -1,0 +1,79 @@
+"""One reply in progress: the tokens known, the tokens computed, and where its grammar stands."""
+
+from dataclasses import dataclass
+
+from decoding.constraints.matcher import Matcher
+from decoding.engine.pages import PageTable
+from decoding.job import FinishReason, Job, Output
+from decoding.sampling import Logprobs
+
+
+@dataclass(slots=True)
+class Move:
+    """A picked token, the forced tokens behind it, and where they lead."""
+
+    token_ids: list[int]
+    matcher: Matcher | None
+    finish_reason: FinishReason | None
+
+
+class Sequence:
+    def __init__(self, job_id: int, job: Job, end_ids: frozenset[int]) -> None:
+        self.job_id = job_id
+        self.job = job
+        self.end_ids = end_ids
+        self.token_ids = list(job.prompt_ids)
+        self.num_prompt_tokens = len(job.prompt_ids)
+        self.max_length = self.num_prompt_tokens + job.max_tokens
+        self.wants_logprobs = job.sampling.num_top_logprobs is not None
+        self.num_computed = 0  # tokens whose keys and values are in the pages
+        self.num_reported = self.num_prompt_tokens
+        self.num_cached_tokens: int | None = None  # set when first admitted
+        self.table = PageTable()
+        self.matcher: Matcher | None = None
+        self.finish_reason: FinishReason | None = None
+        self.apply(self.move(job.matcher, [], len(self.token_ids)))
+
+    @property
+    def num_needed(self) -> int:
+        """Tokens to compute before the next pick. A finished reply waits only for its last logprobs."""
+        return len(self.token_ids) - (self.finish_reason is not None)
+
+    @property
+    def is_done(self) -> bool:
+        return self.finish_reason is not None and self.num_reported == len(self.token_ids)
+
+    def move(self, matcher: Matcher | None, picked: list[int], position: int) -> Move:
+        """What follows from picking a token, or none, at this position. Drafts and real picks both use this."""
+        token_ids = picked
+        has_ended = bool(picked) and picked[0] in self.end_ids
+        if matcher is None:
+            has_ended = has_ended and not self.job.ignore_end
+        elif not has_ended:
+            matcher = matcher.copy()
+            matcher.consume(picked)
+            token_ids = picked + matcher.take_forced()
+            if has_ended := matcher.is_finished:
+                token_ids.append(min(self.end_ids))
+        room = self.max_length - position
+        if has_ended and len(token_ids) <= room:
+            return Move(token_ids, matcher, "stop")
+        return Move(token_ids[:room], matcher, "length" if len(token_ids) >= room else None)
+
+    def apply(self, move: Move) -> None:
+        self.token_ids += move.token_ids
+        self.matcher, self.finish_reason = move.matcher, move.finish_reason
+
+    def report(self, logprobs: list[Logprobs]) -> Output | None:
+        """The tokens not yet reported. Where logprobs are wanted, a token waits until it has them."""
+        start = self.num_reported
+        self.num_reported = start + len(logprobs) if self.wants_logprobs else len(self.token_ids)
+        if self.num_reported == start:
+            return None
+        return Output(
+            self.job_id,
+            self.token_ids[start : self.num_reported],
+            logprobs,
+            self.num_cached_tokens or 0,
+            self.finish_reason if self.is_done else None,
+        )

@@ -1,0 +1,39 @@
+"""The engine's thread. Only plain data crosses to it and back."""
+
+import queue
+from collections.abc import Callable
+
+from decoding.engine.engine import Engine
+from decoding.job import Job, Output
+
+
+class Worker:
+    """`submit`, `cancel` and `stop` may be called from any thread; `run` steps the engine on the caller's."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._inbox: queue.SimpleQueue[tuple[int, Job | None] | None] = queue.SimpleQueue()
+
+    def submit(self, job_id: int, job: Job) -> None:
+        self._inbox.put((job_id, job))
+
+    def cancel(self, job_id: int) -> None:
+        self._inbox.put((job_id, None))
+
+    def stop(self) -> None:
+        self._inbox.put(None)
+
+    def run(self, deliver: Callable[[list[Output]], None]) -> None:
+        """Step until stopped, handing over each step's outputs at once."""
+        while True:
+            while not (self._engine.has_work and self._inbox.empty()):
+                message = self._inbox.get()
+                if message is None:
+                    return
+                job_id, job = message
+                if job is None:
+                    self._engine.cancel(job_id)
+                else:
+                    self._engine.add(job_id, job)
+            if outputs := self._engine.step():
+                deliver(outputs)

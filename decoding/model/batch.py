@@ -1,0 +1,66 @@
+"""One step's work for the model, as plain data."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from decoding.sampling import Logprobs, Sampling
+
+
+class TokenFilter(Protocol):
+    def allows(self, token_id: int) -> bool: ...
+
+    def mask(self) -> bytes:
+        """One bit for each token id, lowest bit first, set where the token is allowed."""
+
+
+@dataclass(slots=True)
+class Segment:
+    """Consecutive tokens of one sequence. Prompt, forced and drafted tokens look the same here."""
+
+    token_ids: list[int]
+    start: int  # position of the first token; keys and values before it are already in the pages
+    page_ids: Sequence[int]  # covers at least start + len(token_ids) positions
+
+
+@dataclass(slots=True)
+class Choice:
+    """A place in the step at which a token is picked."""
+
+    row: int  # the token, counted over all segments, whose logits decide
+    sampling: Sampling
+    reply_index: int  # with the seed, all that the random draw depends on
+    allowed: TokenFilter | None = None
+    banned_ids: Collection[int] = ()
+    context_ids: Sequence[int] = ()  # prompt and reply so far; filled only for penalties
+    forced_id: int | None = None  # the token is settled, and only its logprobs are wanted
+
+
+@dataclass(slots=True)
+class Batch:
+    segments: list[Segment]
+    choices: list[Choice]
+
+
+class Pick(NamedTuple):
+    token_id: int
+    logprobs: Logprobs | None
+
+
+class Picks(Protocol):
+    """A step's result, by index into its choices. Reading one raises if that choice alone has failed."""
+
+    def __getitem__(self, index: int, /) -> Pick: ...
+
+
+class Runner(Protocol):
+    """What the engine needs of a model."""
+
+    @property
+    def page_size(self) -> int: ...
+
+    @property
+    def num_pages(self) -> int: ...
+
+    def run(self, batch: Batch) -> Picks:
+        """Compute the batch. Each layer stores all segments' keys and values before any segment reads."""

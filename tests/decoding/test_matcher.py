@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from decoding.constraints.matcher import GrammarError, Matcher
+
+
+def test_errors_raise_instead_of_masking_all_but_the_end(vocabulary):
+    with pytest.raises(GrammarError, match="look-around"):
+        Matcher.compile("start: /(?=a)/", vocabulary)
+    with pytest.raises(GrammarError, match="doesn't satisfy"):
+        Matcher.compile("start: /a+/", vocabulary).consume(vocabulary.encode("b"))
+
+
+def test_forced_text_never_becomes_a_control_token(vocabulary):
+    text = "a</tool_call> <|end_of_text|>b"
+    forced = Matcher.compile(f'start: "{text}"', vocabulary).take_forced()
+    assert b"".join(vocabulary.token_bytes[token_id] for token_id in forced) == text.encode()
+    assert set(forced).isdisjoint(vocabulary.control_ids.values())
+
+
+def test_forcing_holds_back_a_tail_that_could_merge(vocabulary):
+    matcher = Matcher.compile(r'start: "{\"city\": \"" /[a-z.]*/ "\"}"', vocabulary)
+    assert matcher.take_forced() == vocabulary.encode('{"city":')
+
+
+def test_a_mask_down_one_copy_does_not_leak_into_another(vocabulary):
+    start = Matcher.compile('start: "a" WORD "1" | "b" WORD "2"\nWORD: /[x-z]+/', vocabulary)
+    one, two = (vocabulary.encode(digit)[0] for digit in "12")
+    for letter, expected in (("a", [1, 0]), ("b", [0, 1])):
+        branch = start.copy()
+        branch.consume(vocabulary.encode(letter) + vocabulary.encode("x"))
+        bits = np.unpackbits(np.frombuffer(branch.mask(), np.uint8), bitorder="little")
+        assert bits[[one, two]].tolist() == expected
+
+
+def test_allows_agrees_with_the_mask_for_every_token(vocabulary):
+    """Greedy decoding and drafts ask `allows`; sampling uses the mask."""
+    opener, closer = vocabulary.control_ids["<tool_call>"], vocabulary.control_ids["</tool_call>"]
+    grammar = rf'start: /[^<]+/? (<[{opener}]> "{{\"a\": \"" /[^"]*/ "\"" ("}}" | ", 1}}") "\n" <[{closer}]>)?'
+    matcher = Matcher.compile(grammar, vocabulary)
+    for step in (vocabulary.encode("Hi"), [opener], vocabulary.encode(' "'), vocabulary.encode('é"'), []):
+        bits = np.unpackbits(np.frombuffer(matcher.mask(), np.uint8), bitorder="little")
+        assert [i for i in range(vocabulary.num_tokens) if matcher.allows(i) != bits[i]] == []
+        matcher.consume(step)
+        matcher.take_forced()

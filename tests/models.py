@@ -1,0 +1,72 @@
+"""Tiny models with random weights, and a way to run jobs on an engine."""
+
+import copy
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from decoding.engine.engine import Engine, EngineSettings
+from decoding.job import Output
+from decoding.model.loading import prepare_model
+from decoding.model.modules import ATTENTION_NAME
+from decoding.model.runner import EagerRunner
+
+GRANITE = "ibm-granite/granite-4.0-350m"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def tiny_model(vocab_size, model_type="llama", **overrides):
+    """transformers' own model, in fp32. The weights are large enough for attention to matter."""
+    shape = {
+        "vocab_size": vocab_size,
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 8,
+        "max_position_embeddings": 16384,
+        "initializer_range": 0.3,
+        "pad_token_id": None,
+        "bos_token_id": None,
+        "eos_token_id": None,
+    }
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(model_type, **shape | overrides)
+    return AutoModelForCausalLM.from_config(config, attn_implementation="eager", dtype=torch.float32).eval()
+
+
+def prepared(reference):
+    model = copy.deepcopy(reference)
+    model.set_attn_implementation(ATTENTION_NAME)
+    prepare_model(model, torch.device("cpu"))
+    return model
+
+
+def make_engine(model, vocabulary, pool_bytes=2**23, **settings):
+    return Engine(EagerRunner(model, vocabulary.num_tokens, pool_bytes), vocabulary, EngineSettings(**settings))
+
+
+def run_jobs(engine, jobs):
+    """Each job's outputs, added up to one."""
+    for job_id, job in enumerate(jobs):
+        engine.add(job_id, job)
+    results = [Output(job_id) for job_id in range(len(jobs))]
+    while engine.has_work:
+        for new in engine.step():
+            old = results[new.job_id]
+            assert old.finish_reason is None and old.error is None
+            results[new.job_id] = Output(
+                new.job_id,
+                old.token_ids + new.token_ids,
+                old.logprobs + new.logprobs,
+                new.num_cached_tokens,
+                new.finish_reason,
+                new.error,
+            )
+    return results
+
+
+def generate(reference, prompt_ids, max_tokens, **options):
+    output = reference.generate(torch.tensor([prompt_ids]), max_new_tokens=max_tokens, do_sample=False, **options)
+    return output[0, len(prompt_ids) :].tolist()
