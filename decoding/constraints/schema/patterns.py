@@ -1,0 +1,170 @@
+"""Turns a pattern into a terminal for the text between a JSON string's quotes."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+from decoding.constraints.schema import charsets
+from decoding.constraints.schema.pattern_syntax import (
+    EMPTY,
+    Anchor,
+    Chars,
+    Group,
+    Item,
+    Lookahead,
+    Opaque,
+    PatternError,
+    Repeat,
+    parse,
+)
+
+CHAR = charsets.spell(charsets.EVERYTHING)
+ANY_TEXT = f"/{CHAR}*/"
+_END = '""'
+_HUGE = 2**31
+_MAX_TERMINAL_LENGTH = 200_000
+_MAX_ASSERTIONS = 12  # llguidance's parser limits how deeply parentheses nest.
+
+
+@dataclass(frozen=True)
+class Language:
+    """The strings in which a pattern is found, or more of them if not `is_exact`."""
+
+    terminal: str
+    is_exact: bool
+    min_length: int = 0
+    max_length: float = math.inf
+    # Set if the pattern is one repeated class, like ^[a-z]+$. Length bounds then fold into the repeat.
+    repeated: str | None = None
+
+
+@functools.lru_cache(maxsize=1024)
+def translate(pattern: str, *, to_exclude: bool = False) -> Language:
+    """Where ECMA-262 and Python disagree, keep what both match, unless the language is to be excluded."""
+    try:
+        return _Translator(to_exclude).language(parse(pattern))
+    except PatternError:
+        return Language(ANY_TEXT, is_exact=False)
+
+
+def repeat_counts(low: int, high: float | None) -> str:
+    return f"{{{low},{'' if high in (None, math.inf) else high}}}"
+
+
+def _has_assertion(item: Item) -> bool:
+    if isinstance(item, Group):
+        return any(_has_assertion(part) for branch in item.branches for part in branch)
+    return _has_assertion(item.item) if isinstance(item, Repeat) else isinstance(item, Anchor | Lookahead)
+
+
+def _lengths(item: Item) -> tuple[int, float]:
+    """The fewest and the most characters that the item consumes."""
+    if isinstance(item, Chars):
+        return 1, 1
+    if isinstance(item, Opaque):
+        return _lengths(item.wider)
+    if isinstance(item, Repeat):
+        low, high = _lengths(item.item)
+        most = math.inf if item.high is None else item.high
+        longest = high * most if high and most else 0
+        return min(low * item.low, _HUGE), longest if longest < _HUGE else math.inf
+    if isinstance(item, Group):
+        branches = [[_lengths(part) for part in branch] for branch in item.branches]
+        return min(sum(n for n, _ in b) for b in branches), max(sum(n for _, n in b) for b in branches)
+    return 0, 0
+
+
+def _is_anchored(item: Item, anchor: Anchor) -> bool:
+    if isinstance(item, Group):
+        edge = 0 if anchor.is_start else -1
+        return all(branch and _is_anchored(branch[edge], anchor) for branch in item.branches)
+    return item == anchor
+
+
+class _Translator:
+    """Works from right to left, because an assertion constrains all the text that follows it."""
+
+    def __init__(self, to_exclude: bool) -> None:
+        self._to_exclude = to_exclude
+        self._is_exact = True
+        self._depth = 0
+
+    def language(self, group: Group) -> Language:
+        starts, ends = _is_anchored(group, Anchor(True)), _is_anchored(group, Anchor(False))
+        options = [self._followed(group, ANY_TEXT, True)] if _has_assertion(group) else []
+        if not starts and (later := self._followed(group, ANY_TEXT, False)):
+            # A match that needs no ^ may begin anywhere.
+            options.append(f"{ANY_TEXT} {later}")
+        terminal = " | ".join(option for option in options if option) or f"/{charsets.spell(())}/"
+        low, high = _lengths(group)
+        repeated = None
+        match group.branches:
+            case ((Anchor(True), Repeat(Chars() as chars), Anchor(False)),):
+                repeated = self._regex(chars)
+        return Language(f"({terminal})", self._is_exact, low, high if starts and ends else math.inf, repeated)
+
+    def _followed(self, item: Item, rest: str, at_start: bool | None) -> str | None:
+        """The item and then `rest`, or None if that never matches. `at_start` is None where it may be either."""
+        if len(rest) > _MAX_TERMINAL_LENGTH:
+            raise PatternError("too large")
+        if isinstance(item, Anchor):
+            if not item.is_start:
+                return _END if rest in (ANY_TEXT, _END) else f"({_END} & {rest})"
+            self._is_exact &= at_start is not None
+            return None if at_start is False else rest
+        if isinstance(item, Lookahead):
+            return self._lookahead(item, rest, at_start)
+        if isinstance(item, Repeat) and (item.low, item.high) == (0, 1) and _has_assertion(item):
+            item = Group(((item.item,), ()))
+        if not (isinstance(item, Group) and _has_assertion(item)):
+            regex = self._regex(item)
+            return f"/{regex}/ {rest}" if regex else rest
+        options = [text for branch in item.branches if (text := self._sequence(branch, rest, at_start))]
+        return f"({' | '.join(options)})" if len(options) > 1 else next(iter(options), None)
+
+    def _sequence(self, items: tuple[Item, ...], rest: str, at_start: bool | None) -> str | None:
+        runs: list[Item | list[Item]] = []
+        for item in items:
+            if _has_assertion(item):
+                runs.append(item)
+            elif runs and isinstance(runs[-1], list):
+                runs[-1].append(item)
+            else:
+                runs.append([item])
+        steps = []
+        for run in runs:
+            item = Group((tuple(run),)) if isinstance(run, list) else run
+            steps.append((item, at_start))
+            low, high = _lengths(item)
+            at_start = False if low else None if high and at_start else at_start
+        for item, item_at_start in reversed(steps):
+            if (text := self._followed(item, rest, item_at_start)) is None:
+                return None
+            rest = text
+        return rest
+
+    def _lookahead(self, item: Lookahead, rest: str, at_start: bool | None) -> str | None:
+        inner = _Translator(self._to_exclude != item.is_negative)
+        ahead = inner._followed(item.group, ANY_TEXT, at_start)
+        self._depth += 1 + inner._depth
+        if not inner._is_exact or self._depth > _MAX_ASSERTIONS:
+            self._is_exact = False
+            return rest
+        if ahead is None:
+            return rest if item.is_negative else None
+        return f"({rest} & {'~' if item.is_negative else ''}({ahead}))"
+
+    def _regex(self, item: Item) -> str:
+        if isinstance(item, Chars):
+            shared = item.ecma if self._to_exclude else charsets.intersection(item.ecma, item.python)
+            return charsets.spell(shared)
+        if isinstance(item, Repeat):
+            return f"(?:{self._regex(item.item)}){repeat_counts(item.low, item.high)}"
+        if isinstance(item, Group):
+            branches = ["".join(map(self._regex, branch)) for branch in item.branches]
+            if sum(map(len, branches)) > _MAX_TERMINAL_LENGTH:
+                raise PatternError("too large")
+            return branches[0] if len(branches) == 1 else f"(?:{'|'.join(branches)})"
+        # An assertion inside a repeat is dropped, which only widens the language.
+        self._is_exact = False
+        return self._regex(item.wider if isinstance(item, Opaque) else EMPTY)

@@ -1,0 +1,44 @@
+"""jsonschema-rs, set up the same way for the final check and for the compiler's own questions."""
+
+import functools
+from typing import Any
+
+import jsonschema_rs
+
+from decoding.constraints.schema.formats import KNOWN_FORMATS
+
+_CLASSES: dict[int, Any] = {
+    4: jsonschema_rs.Draft4Validator,
+    6: jsonschema_rs.Draft6Validator,
+    7: jsonschema_rs.Draft7Validator,
+    2019: jsonschema_rs.Draft201909Validator,
+    2020: jsonschema_rs.Draft202012Validator,
+}
+# Patterns without lookaround or backreferences run in linear time. The others give up after this many steps.
+_PATTERN_OPTIONS = jsonschema_rs.FancyRegexOptions(backtrack_limit=200_000)
+
+
+def build_validator(schema: Any, draft: int) -> jsonschema_rs.Validator:
+    # Generators write `uuid` under draft 7, which predates it. A known format counts under every draft.
+    formats = {name: _keyword("format", name).is_valid for name in KNOWN_FORMATS} if draft < 2019 else None
+    return _CLASSES[draft](
+        schema, formats=formats, validate_formats=True, offline=True, pattern_options=_PATTERN_OPTIONS
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _keyword(keyword: str, argument: str) -> jsonschema_rs.Validator:
+    return build_validator({keyword: argument}, 2020)
+
+
+def satisfies(text: str, keyword: str, argument: str) -> bool:
+    """Whether a string meets a `pattern` or a `format`."""
+    return _keyword(keyword, argument).is_valid(text)
+
+
+def is_valid_pattern(pattern: str) -> bool:
+    try:
+        _keyword("pattern", pattern)
+    except ValueError:
+        return False
+    return True
