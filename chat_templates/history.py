@@ -1,0 +1,75 @@
+"""Puts a conversation into the one shape that publishers' templates all accept."""
+
+import itertools
+import json
+from typing import Any
+
+from pydantic_core import from_json
+
+from chat_templates.request import JsonAnswer, Message, Tool, TurnRequest
+
+
+def template_messages(request: TurnRequest) -> list[dict[str, Any]]:
+    messages = _with_results_in_call_order(list(request.messages))
+    num_leading = next((i for i, message in enumerate(messages) if message.role != "system"), len(messages))
+    # Later system messages stay in place: moving them up would spoil the prefix cache.
+    instructions = [message.content for message in messages[:num_leading]]
+    if request.answer is not None:
+        instructions.append(_describe(request.answer, has_tools=bool(request.tools)))
+    system = [Message("system", "\n\n".join(instructions))] if instructions else []
+    return [_as_dict(message) for message in system + messages[num_leading:]]
+
+
+def template_tools(tools: tuple[Tool, ...]) -> list[dict[str, Any]] | None:
+    """None rather than an empty list, which switches some templates' tool prompt on."""
+    functions = [
+        {"name": tool.name, "description": tool.description or "", "parameters": tool.parameters} for tool in tools
+    ]
+    return [{"type": "function", "function": function} for function in functions] or None
+
+
+def _describe(answer: JsonAnswer, has_tools: bool) -> str:
+    """The mask enforces the schema, but only the prompt can tell the model what its fields mean."""
+    opening = "When you do not call a tool, answer" if has_tools else "Answer"
+    if answer.schema is None:
+        return f"{opening} with a JSON object."
+    schema = json.dumps(answer.schema, ensure_ascii=False)
+    return f"{opening} with JSON that fits this schema:\n{schema}\n{answer.description or ''}".rstrip()
+
+
+def _with_results_in_call_order(messages: list[Message]) -> list[Message]:
+    """Most templates print no ids, so order is all that tells the model which result answers which call."""
+    ordered: list[Message] = []
+    ranks: dict[str, int] = {}
+    for is_result, group in itertools.groupby(messages, lambda message: message.role == "tool"):
+        if is_result:
+            ordered += sorted(group, key=lambda result: ranks.get(result.call_id, len(ranks)))
+        else:
+            ordered += group
+            ranks = {call.id: rank for rank, call in enumerate(ordered[-1].calls)}
+    return ordered
+
+
+def _as_dict(message: Message) -> dict[str, Any]:
+    fields: dict[str, Any] = {"role": message.role, "content": message.content}
+    if message.reasoning:
+        fields["reasoning_content"] = message.reasoning
+    if message.calls:
+        fields["tool_calls"] = [
+            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": _decode(c.arguments)}}
+            for c in message.calls
+        ]
+    if message.role == "tool":
+        fields["tool_call_id"] = message.call_id
+    return fields
+
+
+def _decode(arguments: str) -> dict[str, Any]:
+    """Templates need a mapping. Arguments that are not one stay visible, so that the model can correct them."""
+    try:
+        decoded = from_json(arguments.strip() or "{}")
+    except ValueError:
+        decoded = arguments
+    if decoded is None:
+        return {}
+    return decoded if isinstance(decoded, dict) else {"invalid_arguments": arguments}

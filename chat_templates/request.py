@@ -1,0 +1,72 @@
+"""The one request that every wire protocol translates to: a conversation, and what the next turn may hold."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Role = Literal["system", "user", "assistant", "tool"]
+# What a RequestError can blame. Each protocol has its own name for these.
+Subject = Literal["messages", "tools", "tool_choice", "answer", "template_options", "logit_bias"]
+
+
+class RequestError(Exception):
+    """The request cannot be served as it stands, and sending it again will not help."""
+
+    def __init__(self, message: str, subject: Subject, code: str | None = None, index: int | None = None) -> None:
+        super().__init__(message)
+        self.subject = subject
+        self.code = code
+        self.index = index  # which of the tools
+
+
+@dataclass(frozen=True)
+class Call:
+    id: str
+    name: str
+    arguments: str  # JSON text; in a client's history it may be broken
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Role
+    content: str = ""
+    reasoning: str = ""
+    calls: tuple[Call, ...] = ()
+    call_id: str = ""  # the call that a tool message answers
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str | None = None
+    parameters: dict[str, Any] = field(default_factory=lambda: {"type": "object", "properties": {}})
+    is_strict: bool = False  # keys come in schema order
+
+
+@dataclass(frozen=True)
+class ToolChoice:
+    mode: Literal["none", "auto", "required"] = "auto"
+    names: tuple[str, ...] | None = None  # None allows every tool; the prompt shows them all either way
+    is_parallel: bool = True
+
+
+@dataclass(frozen=True)
+class JsonAnswer:
+    """Text, where the turn has any, must be one JSON value."""
+
+    schema: dict[str, Any] | None = None  # None takes any object
+    description: str | None = None
+    is_strict: bool = False
+
+
+@dataclass(frozen=True)
+class TurnRequest:
+    messages: tuple[Message, ...]
+    tools: tuple[Tool, ...] = ()
+    tool_choice: ToolChoice = field(default_factory=ToolChoice)
+    answer: JsonAnswer | None = None
+    stop_strings: tuple[str, ...] = ()
+    stop_token_ids: frozenset[int] = frozenset()
+    streams_arguments: bool = False  # send a call's fragments before it is complete and checked
+    template_options: dict[str, Any] = field(default_factory=dict)
+    adds_generation_prompt: bool = True
+    continues_last_message: bool = False

@@ -1,0 +1,69 @@
+"""The `tooljig` command."""
+
+import argparse
+import os
+import sys
+from importlib.metadata import version
+
+from server.errors import StartError
+
+DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
+
+
+def main() -> None:
+    options = _parser().parse_args()
+    try:
+        from server.serve import serve  # slow, and not needed for --help
+
+        serve(options)
+    except StartError as error:
+        sys.exit(f"tooljig: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "tooljig", description="An OpenAI-compatible inference server whose tool calls are always valid."
+    )
+    parser.add_argument("--version", action="version", version=f"tooljig {version('tooljig')}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    serve = commands.add_parser("serve", help="serve a model")
+    add = serve.add_argument
+    add("model", nargs="?", default=DEFAULT_MODEL, help="a hub name or a folder (default: %(default)s)")
+
+    add = serve.add_argument_group("API").add_argument
+    add("--host", default="127.0.0.1", help="default: %(default)s")
+    add("--port", type=_port, default=8000, help="0 takes a free one (default: %(default)s)")
+    add(
+        "--api-key",
+        default=os.environ.get("TOOLJIG_API_KEY"),
+        metavar="KEY",
+        help="default: $TOOLJIG_API_KEY; without it, on an address other than loopback, one is made and printed",
+    )
+    add("--no-auth", action="store_true", help="serve anyone who can reach the address, without a key")
+    add("--served-model-name", nargs="+", metavar="NAME", help="answer to these names only (default: to any name)")
+    add("--eager-tool-arguments", action="store_true", help="stream arguments before the call is checked")
+
+    add = serve.add_argument_group("engine").add_argument
+    add("--device", default="auto", choices=["auto", "cpu", "cuda"], help="default: CUDA if there is one")
+    add("--dtype", default="auto", choices=["auto", "bfloat16", "float16", "float32"], help="default: the model's")
+    add("--max-model-len", type=_count, metavar="N", help="tokens of prompt and reply (default: the model's limit)")
+    add("--max-num-seqs", type=_count, default=64, metavar="N", help="replies in progress (default: %(default)s)")
+    add("--max-num-batched-tokens", type=_count, metavar="N", help="tokens in one step (default: by device)")
+    add("--kv-cache-memory-bytes", type=_count, metavar="N", help="size of the KV pool (default: from free memory)")
+    add("--no-drafts", action="store_true", help="do not guess tokens ahead")
+    add("--no-prefix-cache", action="store_true", help="compute every prompt from its start")
+    return parser
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
+    return int(text)

@@ -1,0 +1,65 @@
+"""Starts the real `tooljig serve` command for tests."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import openai
+
+COMMAND = str(Path(sys.executable).with_name("tooljig"))
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+@dataclass
+class Server:
+    process: subprocess.Popen
+    log_path: Path
+    url: str  # ends in /v1
+
+    @property
+    def log(self):
+        return self.log_path.read_text()
+
+    @property
+    def client(self):
+        return openai.OpenAI(base_url=self.url, api_key="unused", max_retries=0)
+
+    def post(self, body, **options):
+        return httpx.post(f"{self.url}/chat/completions", json=body, timeout=120, **options)
+
+
+@contextmanager
+def serving(*arguments, **environment):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("TOOLJIG_")}
+    with tempfile.TemporaryDirectory() as folder, open(Path(folder, "log"), "w") as log:
+        process = subprocess.Popen(
+            [COMMAND, "serve", *map(str, arguments), "--port", "0"],
+            stdout=log,
+            stderr=log,
+            cwd=folder,
+            env=inherited | environment,
+        )
+        try:
+            log_path = Path(log.name)
+            while not (found := re.search(r"curl (http://\S+/v1)/.*\n", log_path.read_text())):
+                assert process.poll() is None, log_path.read_text()
+                time.sleep(0.1)
+            yield Server(process, log_path, found[1])
+        finally:
+            process.kill()
+            process.wait()
+
+
+def tool(name, parameters=None, **fields):
+    return {"type": "function", "function": {"name": name, "parameters": parameters, **fields}}
+
+
+def user(text):
+    return [{"role": "user", "content": text}]
