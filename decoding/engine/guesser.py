@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from decoding.constraints.matcher import Matcher
@@ -14,6 +14,8 @@ _MAX_TOPICS = 64
 _MAX_CONTEXTS_PER_TOPIC = 8192
 _MAX_FOLLOWERS = 16
 _NUM_RECENT_TOKENS = 8
+_NOVELTY = 2.0
+_SURE = 0.85  # no other source is asked once a guess is this likely
 # Lengths in bytes at which a copy is looked for, and how far back.
 _COPY_LENGTHS = (2, 3, 5, 8, 12, 20, 32)
 _COPY_REACH = 32768
@@ -44,6 +46,7 @@ class Experience:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.token_bytes = vocabulary.token_bytes
         self.token_ids = {text: token_id for token_id, text in enumerate(vocabulary.token_bytes)}
+        self.shapes = [_shape(text) for text in vocabulary.token_bytes]
         self.records: dict[Hashable, tuple[float, float]] = {}  # by kind: (right, all)
         self._topics: OrderedDict[str, _Counts] = OrderedDict()
 
@@ -71,10 +74,13 @@ class Guesser:
         return Context(recent_ids, (context.recent_text + text)[-_COPY_LENGTHS[-1] :], landmark)
 
     def guess(self, context: Context, matcher: Matcher | None) -> Guess | None:
-        for guess in sorted([*self._recalled(context), *self._copied(context)], key=lambda g: -g.chance):
-            if matcher is None or matcher.allows(guess.token_id):
-                return guess
-        return None
+        recalled = self._recall(context, matcher)
+        if recalled is not None and recalled.chance > _SURE:
+            return recalled
+        copied = self._copy(context, recalled)
+        if copied is None or (matcher is not None and not matcher.allows(copied.token_id)):
+            return recalled
+        return recalled if recalled is not None and recalled.chance > copied.chance else copied
 
     def learn(self, guess: Guess | None, token_ids: list[int]) -> None:
         """Take in a move that the sequence has made, and the guess for its first token."""
@@ -84,7 +90,7 @@ class Guesser:
         if len(self._counts) > _MAX_CONTEXTS_PER_TOPIC:
             for key in list(itertools.islice(self._counts, _MAX_CONTEXTS_PER_TOPIC // 2)):
                 del self._counts[key]
-        for key in _keys(self.context):
+        for key in self._keys(self.context):
             followers = self._counts.setdefault(key, {})
             if token_ids[0] in followers or len(followers) < _MAX_FOLLOWERS:
                 followers[token_ids[0]] = followers.get(token_ids[0], 0) + 1
@@ -93,14 +99,36 @@ class Guesser:
             self._offsets.append(len(self._text))
         self.context = self.after(self.context, token_ids)
 
-    def _recalled(self, context: Context) -> Iterator[Guess]:
-        for order, key in enumerate(_keys(context)):
-            if followers := self._counts.get(key):
-                token_id = max(followers, key=followers.__getitem__)
-                share = followers[token_id] / (sum(followers.values()) + 0.6 + 0.3 * order)
-                yield self._rate(token_id, (order, int(share * 8)), share)
+    def _recall(self, context: Context, matcher: Matcher | None) -> Guess | None:
+        """The likeliest legal token, blending what followed this place as each key sees it."""
+        chances: dict[int, float] = {}
+        is_legal: dict[int, bool] = {}
+        left, first_order = 1.0, None  # the probability that more exact keys have not claimed
+        for order, key in enumerate(self._keys(context)):
+            followers = self._counts.get(key)
+            if not followers:
+                continue
+            if matcher is not None:
+                for token_id in followers.keys() - is_legal.keys():
+                    is_legal[token_id] = matcher.allows(token_id)
+                followers = {token_id: count for token_id, count in followers.items() if is_legal[token_id]}
+                if not followers:
+                    continue
+            first_order = order if first_order is None else first_order
+            # The more different tokens have followed, the likelier it is that yet another will.
+            unseen = _NOVELTY * len(followers)
+            share = left / (sum(followers.values()) + unseen)
+            for token_id, count in followers.items():
+                chances[token_id] = chances.get(token_id, 0) + count * share
+            left = unseen * share
+            if left < 1 - _SURE:
+                break
+        if not chances:
+            return None
+        token_id = max(chances, key=chances.__getitem__)
+        return self._rate(token_id, (first_order, int(chances[token_id] * 8), bool(context.landmark)), chances[token_id])
 
-    def _copied(self, context: Context) -> Iterator[Guess]:
+    def _copy(self, context: Context, recalled: Guess | None) -> Guess | None:
         """What followed the longest match of the reply's end. On bytes: a quoted word splits differently."""
         text, end, matched = self._text, len(self._text) - 1, 0
         for length in _COPY_LENGTHS:
@@ -110,20 +138,31 @@ class Guesser:
             if found < 0:
                 break
             end, matched = found + length, length
-        if matched:
-            index = bisect.bisect_right(self._offsets, end) - 1
-            is_whole = self._offsets[index] == end
-            rest = bytes(text[end : self._offsets[index + 1]])
-            token_id = self._token_ids[index] if is_whole else self._experience.token_ids.get(rest)
-            if token_id is not None:
-                yield self._rate(token_id, ("copy", matched, is_whole), matched / (matched + 10))
+        if not matched:
+            return None
+        index = bisect.bisect_right(self._offsets, end) - 1
+        if self._offsets[index] == end:
+            token_id = self._token_ids[index]
+        elif (token_id := self._experience.token_ids.get(bytes(text[end : self._offsets[index + 1]]), -1)) < 0:
+            return None
+        is_seconded = recalled is not None and recalled.token_id == token_id
+        kind = (matched, self._experience.shapes[token_id], is_seconded, bool(context.landmark))
+        return self._rate(token_id, kind, matched / (matched + (2 if is_seconded else 10)))
+
+    def _keys(self, context: Context) -> tuple[Hashable, ...]:
+        """Ways to recognise this place in another reply, the most exact first."""
+        ids, landmark = context.recent_ids, context.landmark
+        if not ids:
+            return (ids,)
+        return (ids, (landmark, ids[-2:]), (landmark, ids[-1]), (ids[-2:],), (landmark, self._experience.shapes[ids[-1]]))
 
     def _rate(self, token_id: int, kind: Hashable, prior: float) -> Guess:
         right, total = self._experience.records.get(kind, (0.0, 0.0))
         return Guess((right + 4 * prior) / (total + 4), token_id, kind)
 
 
-def _keys(context: Context) -> tuple[Hashable, ...]:
-    """Ways to recognise this place in another reply, the most exact first."""
-    ids = context.recent_ids
-    return (ids, (context.landmark, ids[-2:]), (context.landmark, ids[-1:], 0), (ids[-2:],))
+def _shape(text: bytes) -> bytes:
+    """A token's sort: a capital or small letter, a digit or a sign, with or without a space before it."""
+    space = text[:1] if text[1:] and text[:1] == b" " else b""
+    first = text[len(space) :][:1]
+    return space + (b"A" if first.isupper() else b"a" if first.islower() else b"0" if first.isdigit() else b".")
