@@ -1,15 +1,13 @@
 """Writes grammars in llguidance's Lark dialect."""
 
 import json
-import re
 
-# A rule's name, or text in which the same letters are no name.
-_REFERENCE = re.compile(r'"(?:[^"\\]|\\.)*"|/(?:[^/\\]|\\.)+/|\b(r[0-9]+)\b')
+_quote = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def literal(text: str) -> str:
     """An expression that matches exactly this text, whatever it holds."""
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
+    return _quote(text).replace("\x7f", r"\u007f")
 
 
 def token(token_id: int) -> str:
@@ -41,22 +39,6 @@ class LarkBuilder:
 
     def build(self, start: str) -> str:
         return "\n".join([f"start: {start}", *self._lines, ""])
-
-    @property
-    def num_rules(self) -> int:
-        return len(self._lines)
-
-    def depth(self, start: str) -> int:
-        """How deeply llguidance recurses on the rules: it compiles each where it first meets its name."""
-        bodies = {re.split(r"\W", line, maxsplit=1)[0]: line.partition(": ")[2] for line in self._lines}
-        stack, deepest = [_REFERENCE.finditer(start)], 0
-        while stack:
-            deepest = max(deepest, len(stack))
-            if (match := next(stack[-1], None)) is None:
-                stack.pop()
-            elif match[1] in bodies:
-                stack.append(_REFERENCE.finditer(bodies.pop(match[1])))
-        return deepest
 
     def _shared(self, prefix: str, body: str, attributes: str) -> str:
         key = (prefix, body, attributes)

@@ -55,8 +55,9 @@ def _assigned_planes() -> str:
 
 @functools.cache
 def python_class(letter: str) -> CharSet:
-    r"""What Python's `re` takes for \d, \w or \s."""
-    return tuple((run.start(), run.end() - 1) for run in re.finditer(rf"\{letter}+", _assigned_planes()))
+    r"""What Python's `re` takes for \d, \w or \s. For \w a little more: its 700 ranges make masks slow."""
+    runs = re.finditer(r"\w+(?:(?<![\0-\x7f])\W{1,100}\w+)*" if letter == "w" else rf"\{letter}+", _assigned_planes())
+    return tuple((run.start(), run.end() - 1) for run in runs)
 
 
 @functools.cache

@@ -6,14 +6,15 @@ from decoding.constraints.lark import LarkBuilder
 from decoding.constraints.schema import limits
 from decoding.constraints.schema.check import check
 from decoding.constraints.schema.document import Document
+from decoding.constraints.schema.fragment import Fragment
 from decoding.constraints.schema.plan import ObjectPlan, Planner
 from decoding.constraints.schema.probe import compile_error
 from decoding.constraints.schema.reports import SchemaError, Violation
 from decoding.constraints.schema.rules import RuleWriter
 
 # Below these, a grammar is far from llguidance's limits, and a trial would only double the cost.
-_SMALL_NUM_RULES = 250
-_SMALL_NUM_BYTES = 100_000
+_SMALL_NUM_RULES = 2_000
+_SMALL_NUM_BYTES = 200_000
 _SMALL_NUM_PROBES = 8
 
 
@@ -30,17 +31,17 @@ class Schema:
         loaded = Document.load(document)
         planner = Planner(loaded, closed=closed)
         self._validator = loaded.validator
-        self._values = planner.plan(arguments=arguments)
+        values = planner.plan(arguments=arguments)
         self._arguments = arguments
-        self._ordered = ordered
-        containers = [container for value in self._values for container in value.containers]
-        notes = [note for value in self._values for note in value.notes]
+        containers = [container for value in values for container in value.containers]
+        notes = [note for value in values for note in value.notes]
         notes += [note for container in containers for note in container.notes]
-        self.is_satisfiable = self._values[0].is_possible
+        self.is_satisfiable = values[0].is_possible
+        self._fragment = Fragment()
         if self.is_satisfiable:
-            builder = LarkBuilder()
-            writer = RuleWriter(builder, ordered=ordered)
-            _try_out(builder, writer.write(self._values), len(planner.strings.probed))
+            writer = RuleWriter(self._fragment, ordered=ordered)
+            self._start = writer.write(values)
+            _try_out(self._fragment, self._start, len(planner.strings.probed))
             notes += writer.notes
         self.notes = list(dict.fromkeys(notes))
         # The mask is wider than the schema, so a value must be held until it is checked.
@@ -52,7 +53,7 @@ class Schema:
         """Add the rules, and return an expression for one JSON value."""
         if not self.is_satisfiable:
             raise SchemaError("no value satisfies the schema")
-        return RuleWriter(builder, ordered=self._ordered).write(self._values)
+        return self._fragment.add_to(builder, self._start)
 
     def check(self, text: bytes) -> Violation | None:
         violation = check(self._validator, text)
@@ -61,16 +62,16 @@ class Schema:
         return violation
 
 
-def _try_out(builder: LarkBuilder, start: str, num_probes: int) -> None:
+def _try_out(fragment: Fragment, start: str, num_probes: int) -> None:
     """Refuse a grammar that would fail, or crash, when it is compiled together with other tools'."""
-    grammar = builder.build(start)
-    if builder.num_rules < _SMALL_NUM_RULES and len(grammar) < _SMALL_NUM_BYTES and num_probes < _SMALL_NUM_PROBES:
-        return
-    if builder.num_rules > limits.MAX_RULES or len(grammar) > limits.MAX_GRAMMAR_BYTES:
-        raise SchemaError(
-            f"the schema's grammar has more than {limits.MAX_RULES:,} rules or {limits.MAX_GRAMMAR_BYTES:,} bytes"
-        )
-    if builder.depth(start) > limits.MAX_RULE_DEPTH:
+    num_names, num_bytes = fragment.num_names, fragment.num_bytes
+    if num_names > limits.MAX_RULES:
+        raise SchemaError(f"the schema's grammar has more than {limits.MAX_RULES:,} rules")
+    if num_bytes > limits.MAX_GRAMMAR_BYTES:
+        raise SchemaError(f"the schema's grammar is larger than {limits.MAX_GRAMMAR_BYTES:,} bytes")
+    if num_names > limits.MAX_RULE_DEPTH and fragment.depth(start) > limits.MAX_RULE_DEPTH:
         raise SchemaError(f"the schema's references chain more than {limits.MAX_RULE_DEPTH} rules deep")
-    if error := compile_error(grammar):
-        raise SchemaError(f"the schema is too complex for the mask engine: {error[:200]}")
+    if num_names > _SMALL_NUM_RULES or num_bytes > _SMALL_NUM_BYTES or num_probes > _SMALL_NUM_PROBES:
+        builder = LarkBuilder()
+        if error := compile_error(builder.build(fragment.add_to(builder, start))):
+            raise SchemaError(f"the schema is too complex for the mask engine: {error[:200]}")

@@ -13,7 +13,7 @@ import jsonschema_rs
 from decoding.constraints.schema import limits
 from decoding.constraints.schema.pattern_syntax import PatternError, respell
 from decoding.constraints.schema.reports import SchemaError, pointer
-from decoding.constraints.schema.validators import build_validator, is_valid_pattern
+from decoding.constraints.schema.validators import build_validator, is_valid_pattern, satisfies
 
 # The keywords that constrain a value, by the draft that brought them.
 _NEW_KEYWORDS = {
@@ -69,7 +69,6 @@ class Document:
         self._anchors: dict[tuple[str, str], Any] = {}
         self._dynamic_anchors: list[str] = []
         if isinstance(self.root, dict):
-            self.root.pop("$schema", None)
             self._bound_evaluations(self._link(self._index(self.root, "", _ROOT_URI, 0)))
         try:
             self.validator = build_validator(self.root, draft)
@@ -249,6 +248,8 @@ def _children(raw: dict[str, Any], path: str) -> Iterator[tuple[str, str, dict[s
 
 def _translate_dialects(raw: dict[str, Any], path: str) -> None:
     """Restate OpenAPI's `nullable` and loosely spelled patterns in the terms that the validator reads."""
+    # One draft, already chosen, covers the whole document.
+    raw.pop("$schema", None)
     if raw.get("nullable") is True and isinstance(types := raw.get("type"), str | list):
         types = [types] if isinstance(types, str) else types
         raw["type"] = types if "null" in types else [*types, "null"]
@@ -262,9 +263,9 @@ def _translate_dialects(raw: dict[str, Any], path: str) -> None:
 def _strict_pattern(pattern: str, path: str) -> str:
     if len(pattern) > limits.MAX_PATTERN_LENGTH:
         raise _LimitError(f"a pattern is longer than {limits.MAX_PATTERN_LENGTH:,} characters", path)
+    if not satisfies(pattern, "format", "regex"):
+        with contextlib.suppress(PatternError):
+            pattern = respell(pattern)
     if is_valid_pattern(pattern):
         return pattern
-    with contextlib.suppress(PatternError):
-        if is_valid_pattern(strict := respell(pattern)):
-            return strict
     raise SchemaError(f"{pattern[:200]!r} is not a regular expression, or is too large to run", path)

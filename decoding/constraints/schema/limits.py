@@ -15,7 +15,7 @@ MAX_ROW_WIDTH = 1_500  # Keys and alternatives open at one point. llguidance sto
 # Past these, the mask gets wider and the check does the rest.
 MAX_UNION_WEIGHT = 1_000  # Alternatives and their keys, after combinators are multiplied out.
 MAX_NEGATION_STEPS = 40_000
-MAX_REGEX_PROBES = 500
+MAX_REGEX_PROBES = 300
 
 # No reply is this long: a larger maximum is no maximum, and a larger minimum cannot be met.
 MAX_COUNT = 10_000_000

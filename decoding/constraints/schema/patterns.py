@@ -21,6 +21,8 @@ from decoding.constraints.schema.pattern_syntax import (
 CHAR = charsets.spell(charsets.EVERYTHING)
 ANY_TEXT = f"/{CHAR}*/"
 _END = '""'
+# Any bytes at all. llguidance drops it from an intersection, so a lookahead costs nothing once it is met.
+_ANY_BYTES = f"~/{charsets.spell(())}/"
 _HUGE = 2**31
 _MAX_TERMINAL_LENGTH = 200_000
 _MAX_ASSERTIONS = 12  # llguidance's parser limits how deeply parentheses nest.
@@ -81,6 +83,17 @@ def _is_anchored(item: Item, anchor: Anchor) -> bool:
     return item == anchor
 
 
+def _trimmed(branch: tuple[Item, ...]) -> tuple[Item, ...]:
+    """At an edge with no anchor, the fewest repeats decide whether there is a match, and cost far less."""
+    edges = (0, len(branch) - 1)
+    return tuple(
+        Repeat(item.item, item.low, item.low)
+        if index in edges and isinstance(item, Repeat) and not _has_assertion(item)
+        else item
+        for index, item in enumerate(branch)
+    )
+
+
 class _Translator:
     """Works from right to left, because an assertion constrains all the text that follows it."""
 
@@ -90,6 +103,7 @@ class _Translator:
         self._depth = 0
 
     def language(self, group: Group) -> Language:
+        group = Group(tuple(map(_trimmed, group.branches)))
         starts, ends = _is_anchored(group, Anchor(True)), _is_anchored(group, Anchor(False))
         options = [self._followed(group, ANY_TEXT, True)] if _has_assertion(group) else []
         if not starts and (later := self._followed(group, ANY_TEXT, False)):
@@ -109,7 +123,7 @@ class _Translator:
             raise PatternError("too large")
         if isinstance(item, Anchor):
             if not item.is_start:
-                return _END if rest in (ANY_TEXT, _END) else f"({_END} & {rest})"
+                return _END if rest in (ANY_TEXT, _ANY_BYTES, _END) else f"({_END} & {rest})"
             self._is_exact &= at_start is not None
             return None if at_start is False else rest
         if isinstance(item, Lookahead):
@@ -145,7 +159,7 @@ class _Translator:
 
     def _lookahead(self, item: Lookahead, rest: str, at_start: bool | None) -> str | None:
         inner = _Translator(self._to_exclude != item.is_negative)
-        ahead = inner._followed(item.group, ANY_TEXT, at_start)
+        ahead = inner._followed(item.group, _ANY_BYTES, at_start)
         self._depth += 1 + inner._depth
         if not inner._is_exact or self._depth > _MAX_ASSERTIONS:
             self._is_exact = False

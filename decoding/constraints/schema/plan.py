@@ -1,7 +1,6 @@
 """The graph of values that the mask admits: what is left once shapes are settled and dead ends are cut."""
 
 import itertools
-import json
 import math
 from dataclasses import dataclass, field, replace
 
@@ -26,7 +25,7 @@ from decoding.constraints.schema.shapes import (
     meet,
     negate,
 )
-from decoding.constraints.schema.strings import KEY_SUFFIX, StringWriter
+from decoding.constraints.schema.strings import KEY_SUFFIX, StringWriter, quoted
 from decoding.constraints.schema.subtraction import Subtractor
 
 NUM_STATE_BITS = 64  # The size of a rule's parameter in llguidance.
@@ -265,7 +264,7 @@ def _few_values(shape: Shape) -> dict[object, str] | None:
             both = meet(shape, Number(values=tuple(range(first, last + 1))))
             return _few_values(both) if both else {}
     if isinstance(shape, String) and shape.values is not None:
-        return {value: literal(json.dumps(value, ensure_ascii=False)) for value in shape.values}
+        return {value: quoted(value) for value in shape.values}
     if isinstance(shape, Number) and shape.values is not None:
         return {value: number_terminal(replace(shape, values=(value,)), []) or "" for value in shape.values}
     return None

@@ -9,8 +9,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from decoding.constraints.lark import LarkBuilder
 from decoding.constraints.schema import limits
+from decoding.constraints.schema.fragment import Fragment
 from decoding.constraints.schema.plan import NUM_STATE_BITS, ArrayPlan, ObjectPlan, Tally, Value
 from decoding.constraints.schema.reports import Note, SchemaError
 from decoding.constraints.schema.strings import KEY_SUFFIX, one_of, quoted
@@ -94,9 +94,9 @@ class _Layout:
 
 
 class RuleWriter:
-    def __init__(self, builder: LarkBuilder, *, ordered: bool) -> None:
+    def __init__(self, fragment: Fragment, *, ordered: bool) -> None:
         self.notes: list[Note] = []
-        self._builder = builder
+        self._fragment = fragment
         self._ordered = ordered
         self._names: dict[Value, str] = {}
 
@@ -104,14 +104,18 @@ class RuleWriter:
         """Adds the rules, and returns the name for the first value."""
         for value in values:
             is_single = len(value.scalars) == 1 and not value.containers
-            self._names[value] = self._scalar(value.scalars[0]) if is_single else self._builder.reserve()
+            self._names[value] = self._scalar(value.scalars[0]) if is_single else self._fragment.reserve()
         for value in values:
             if len(value.scalars) != 1 or value.containers:
-                self._builder.define(self._names[value], " | ".join(self._alternatives(value)))
+                self._fragment.define(self._names[value], " | ".join(self._alternatives(value)))
         return self._names[values[0]]
 
     def _scalar(self, body: str) -> str:
-        return self._builder.rule(body) if body.startswith("%json") else self._builder.terminal(body)
+        if not body.startswith("%json"):
+            return self._fragment.terminal(body)
+        name = self._fragment.reserve()
+        self._fragment.define(name, body)
+        return name
 
     def _alternatives(self, value: Value) -> list[str]:
         objects = [plan for plan in value.containers if isinstance(plan, ObjectPlan)]
@@ -136,15 +140,19 @@ class RuleWriter:
 
     def _define(self, name: str, options: list[tuple[str, str]]) -> None:
         """A rule with a parameter, from its alternatives and their conditions."""
-        texts = [f"{body} %if {condition}" for body, condition in options if condition != _FALSE]
-        self._builder.define(f"{name}::_", " | ".join(texts))
+        options = [(body, condition) for body, condition in options if condition != _FALSE]
+        if len(options) == 1 and options[0][1] == _TRUE:
+            # llguidance inlines a rule with one plain alternative, and loses the caller's change of state.
+            options = [(options[0][0], "ge(_, 0)")]
+        texts = [f"{body} %if {condition}" for body, condition in options]
+        self._fragment.define(name, " | ".join(texts), "::_")
 
     def _list(
         self, brackets: str, entries: Callable[[str], list[tuple[str, str]]], more: str, done: str, may_be_empty: bool
     ) -> str:
         """Entries between brackets. `entries` is given the rule that each must go on to, with the new state."""
         opening, closing = (f'"{bracket}"' for bracket in brackets)
-        entry, after = self._builder.reserve(), self._builder.reserve()
+        entry, after = self._fragment.reserve(), self._fragment.reserve()
         self._define(entry, entries(after))
         self._define(after, [(f"{_COMMA} {entry}::_", more), (closing, done)])
         return f"{opening} {entry}::0" + (f" | {opening} {closing}" if may_be_empty else "")
@@ -153,7 +161,7 @@ class RuleWriter:
         return f"{quoted(name, KEY_SUFFIX)} {self._names[plan.members[name]]}"
 
     def _free_members(self, plan: ObjectPlan) -> list[str]:
-        return [f"{self._builder.terminal(keys)} {self._names[value]}" for keys, value in plan.free]
+        return [f"{self._fragment.terminal(keys)} {self._names[value]}" for keys, value in plan.free]
 
     def _object(self, plan: ObjectPlan, in_order: bool) -> str:
         if plan.high == 0 or not (plan.members or plan.free):
@@ -187,7 +195,7 @@ class RuleWriter:
         groups: dict[str, list[str]] = {}
         for name in layout.untracked:
             groups.setdefault(self._names[plan.members[name]], []).append(name)
-        repeatable = [f"{self._builder.terminal(one_of(names, KEY_SUFFIX))} {v}" for v, names in groups.items()]
+        repeatable = [f"{self._fragment.terminal(one_of(names, KEY_SUFFIX))} {v}" for v, names in groups.items()]
         repeatable += self._free_members(plan)
         if layout.untracked:
             self.notes.append(Note(plan.path, "properties"))
@@ -195,7 +203,7 @@ class RuleWriter:
         def entries(after: str) -> list[tuple[str, str]]:
             counted = after
             if count.size and (layout.optional or repeatable):
-                counted = self._builder.reserve()
+                counted = self._fragment.reserve()
                 self._define(counted, [(f"{after}::{count.incremented()}", _TRUE)])
             options = []
             for bit, name in enumerate(layout.flagged + layout.optional):
@@ -235,7 +243,7 @@ class RuleWriter:
         )
 
     def _distinct_array(self, plan: ArrayPlan, items: list[str]) -> str:
-        names = [self._builder.terminal(item) for item in items]
+        names = [self._fragment.terminal(item) for item in items]
         return self._list(
             "[]",
             lambda after: [(f"{name} {after}::set_bit({bit})", f"bit_clear({bit})") for bit, name in enumerate(names)],
@@ -254,7 +262,7 @@ class RuleWriter:
         may_miss = has_room if plan.rest.is_possible else _FALSE
 
         def entries(after: str) -> list[tuple[str, str]]:
-            counted, hit = self._builder.reserve(), self._names[tally.hits]
+            counted, hit = self._fragment.reserve(), self._names[tally.hits]
             self._define(counted, [(f"{after}::{extra.incremented()}", _TRUE)])
             return [
                 (f"{hit} {after}::{hits.incremented()}", owes_hit),

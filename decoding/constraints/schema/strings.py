@@ -20,14 +20,16 @@ _LOOSE_CHAR = (
     r'(?:[^"\\\x00-\x1F]|\\["\\\x2fbfnrt]'
     rf"|\\u(?:[0-9a-cA-CeEfF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}))"
 )
+_json_text = json.JSONEncoder(ensure_ascii=False).encode
 _QUOTE = literal('"')
 KEY_SUFFIX = ": "
 # To see that a pattern can reach a minimum length, llguidance walks there, at every step.
 _MAX_PATTERN_MIN_LENGTH = 256
+_ASCII = Test("pattern", r"^[ !#-\[\]-~]*$")
 
 
 def quoted(text: str, suffix: str = "") -> str:
-    return literal(json.dumps(text, ensure_ascii=False) + suffix)
+    return literal(_json_text(text) + suffix)
 
 
 def one_of(texts: Iterable[str], suffix: str = "") -> str:
@@ -45,26 +47,35 @@ class StringWriter:
         if shape.low > shape.high or shape.low > limits.MAX_COUNT:
             return None
         tests = [test for test in shape.tests if _is_usable(test, shape.path, notes)]
-        if tests and shape.low > _MAX_PATTERN_MIN_LENGTH:
-            notes.append(Note(shape.path, "minLength"))
-            shape = replace(shape, low=0)
-        while True:
+        # If a terminal is too costly, give up first what a model is likeliest to meet unaided.
+        attempts = [] if tests and shape.low > _MAX_PATTERN_MIN_LENGTH else [(shape, tests)]
+        if attempts and any("(?=" in test.argument for test in tests):
+            # A model seldom meets a password rule by chance. Within ASCII, it is cheap enough to mask.
             terminal = _terminal(shape, tests, suffix)
-            if terminal is None or _is_plain(shape, tests):
-                return terminal
-            if terminal in self.probed or len(self.probed) < limits.MAX_REGEX_PROBES:
-                self.probed.add(terminal)
-                if (found := has_match(terminal)) is not None:
-                    return terminal if found else None
-            # Too costly: give up one demand, the one that a model is likeliest to meet unaided.
-            if len(tests) == 1 and (shape.low or shape.high < math.inf):
-                notes.append(Note(shape.path, "minLength" if shape.low else "maxLength"))
-                shape = replace(shape, low=0, high=math.inf)
-            elif tests:
-                notes.append(Note(shape.path, tests.pop().keyword))
-            else:
-                notes.append(Note(shape.path, "not"))
-                shape = replace(shape, excluded_values=())
+            if terminal and self._probe(terminal) is None:
+                narrowed = _terminal(shape, [*tests, _ASCII], suffix)
+                if narrowed and self._probe(narrowed):
+                    return narrowed
+        if tests:
+            unbounded = replace(shape, low=0, high=math.inf)
+            attempts += [(unbounded, tests), (unbounded, tests[:1]), (shape, [])]
+        attempts.append((replace(shape, excluded_values=()), []))
+        for kept, kept_tests in attempts:
+            terminal = _terminal(kept, kept_tests, suffix)
+            found = terminal is not None and (_is_plain(kept, kept_tests) or self._probe(terminal))
+            if found is not None:
+                break
+        dropped = [test.keyword for test in tests[len(kept_tests) :]]
+        dropped += ["minLength"] * (kept.low != shape.low) + ["maxLength"] * (kept.high != shape.high)
+        dropped += ["not"] * (kept.excluded_values != shape.excluded_values)
+        notes += [Note(shape.path, keyword) for keyword in dropped if found]
+        return terminal if found else None
+
+    def _probe(self, terminal: str) -> bool | None:
+        if terminal not in self.probed and len(self.probed) >= limits.MAX_REGEX_PROBES:
+            return None
+        self.probed.add(terminal)
+        return has_match(terminal)
 
 
 def _is_usable(test: Test, path: str, notes: list[Note]) -> bool:
