@@ -5,6 +5,7 @@ adjacent pages are read where they lie, only the rest is gathered, and the parts
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -27,12 +28,17 @@ class AttentionLayer:
     softcap: float | None = None
 
 
+class _Run(NamedTuple):
+    first_slot: int
+    num_slots: int
+
+
 @dataclass(slots=True)
 class _Reads:
     """Where one segment finds its keys."""
 
-    runs: list[slice]  # slots that every query sees
-    rest: Tensor  # [keys]: the other slots, which end with the segment's own
+    runs: list[_Run]  # slots that every query sees
+    rest: Tensor | _Run  # [keys]: the other slots, which end with the segment's own
     bias: Tensor | None  # [queries * group, keys]: -inf where a query must not see a key of `rest`
 
 
@@ -55,18 +61,20 @@ class PagedAttention:
         num_kv_heads = pool.shape[1]
         group = num_heads // num_kv_heads
         # The heads that share a KV head become extra query rows, so that its keys are read once.
-        folded = query.unflatten(1, (num_kv_heads, group)).transpose(0, 1).reshape(1, num_kv_heads, -1, head_dim)
+        folded = query.view(1, num_tokens, num_kv_heads, -1).transpose(1, 2).reshape(1, num_kv_heads, -1, head_dim)
         queries = folded.split([len(segment.token_ids) * group for segment in self._segments], dim=2)
         outputs = []
         for rows, reads in zip(queries, self._plan(layer.window, group), strict=True):
-            output, total = _attend_block(layer, rows, pool.index_select(2, reads.rest), reads.bias)
+            rest = pool.narrow(2, *reads.rest) if isinstance(reads.rest, _Run) else pool.index_select(2, reads.rest)
+            output, total = _attend_block(layer, rows, rest, reads.bias)
             for run in reads.runs:
-                part, part_total = _attend_block(layer, rows, pool[:, :, run], None)
+                part, part_total = _attend_block(layer, rows, pool.narrow(2, *run), None)
                 output.lerp_(part, (part_total - total).sigmoid_().unsqueeze(-1).to(output.dtype))
-                total = torch.logaddexp(total, part_total)
+                if run is not reads.runs[-1]:
+                    total = torch.logaddexp(total, part_total)
             outputs.append(output)
         output = outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=2)
-        return output[0].unflatten(1, (num_tokens, group)).transpose(0, 1).reshape(query.shape)
+        return output.view(num_kv_heads, num_tokens, group, head_dim).transpose(0, 1).reshape(query.shape)
 
     def _plan(self, window: int | None, group: int) -> list[_Reads]:
         if (window, group) not in self._reads:
@@ -92,7 +100,7 @@ def _plan_reads(slots: NDArray[np.int64], start: int, window: int, group: int, d
     runs = []
     for index in np.flatnonzero(np.diff(edges) >= _MIN_RUN_TOKENS):
         low, high = edges[index : index + 2].tolist()
-        runs.append(slice(int(slots[low]), int(slots[low]) + high - low))
+        runs.append(_Run(int(slots[low]), high - low))
         is_rest[low:high] = False
     positions = np.flatnonzero(is_rest)
     bias = None
@@ -100,14 +108,17 @@ def _plan_reads(slots: NDArray[np.int64], start: int, window: int, group: int, d
         distance = np.arange(start, stop)[:, None] - positions
         hidden = np.where((distance < 0) | (distance >= window), np.float32(-np.inf), np.float32(0))
         bias = torch.from_numpy(hidden.repeat(group, axis=0)).to(device)
-    return _Reads(runs, torch.from_numpy(slots[positions]).to(device), bias)
+    rest = slots[positions]
+    if (np.diff(rest) == 1).all():
+        return _Reads(runs, _Run(int(rest[0]), len(rest)), bias)
+    return _Reads(runs, torch.from_numpy(rest).to(device), bias)
 
 
 def _attend_block(
     layer: AttentionLayer, query: Tensor, key_value: Tensor, bias: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """The output [1, kv_heads, rows, head_dim] and the scores' log-sum-exp [1, kv_heads, rows]."""
-    key, value = key_value.split(1)
+    key, value = key_value.chunk(2)
     if query.is_cpu and layer.softcap is None:
         return torch._scaled_dot_product_flash_attention_for_cpu(query, key, value, attn_mask=bias, scale=layer.scale)
     scores = query.float() @ key.float().mT * layer.scale
