@@ -6,7 +6,8 @@ from argparse import Namespace
 from chat_templates.template import ChatTemplate, NoTemplateError
 from decoding.engine.engine import Engine, EngineSettings
 from decoding.engine.worker import Worker
-from decoding.model.loading import load_checkpoint
+from decoding.model.batch import Runner
+from decoding.model.loading import Checkpoint, load_checkpoint
 from decoding.model.modules import UnsupportedModelError
 from decoding.model.runner import EagerRunner
 from server.engine_client import EngineClient
@@ -20,7 +21,7 @@ def load_service(options: Namespace) -> TurnService:
     try:
         checkpoint = load_checkpoint(options.model, options.dtype, options.device)
         vocabulary = checkpoint.vocabulary
-        runner = EagerRunner(checkpoint.model, vocabulary.num_tokens, options.kv_cache_memory_bytes)
+        runner, max_step_tokens = _start_runner(checkpoint, options)
         pool_tokens = runner.num_pages * runner.page_size
         max_length = _max_length(options.max_model_len, checkpoint.max_context, pool_tokens)
         template = ChatTemplate(checkpoint.tokenizer, vocabulary, max_length)
@@ -28,13 +29,34 @@ def load_service(options: Namespace) -> TurnService:
         raise StartError(f"cannot serve {options.model}: {' '.join(str(error).split())}") from None
     settings = EngineSettings(
         options.max_num_seqs,
-        options.max_num_batched_tokens or runner.default_step_tokens,
+        max_step_tokens,
         uses_drafts=not options.no_drafts,
         caches_prefixes=not options.no_prefix_cache,
     )
     logger.info("%s; context of %d tokens; KV pool of %d tokens", template.description, max_length, pool_tokens)
     engine = EngineClient(Worker(Engine(runner, vocabulary, settings)))
     return TurnService(engine, template, vocabulary, checkpoint.default_sampling, max_length)
+
+
+def _start_runner(checkpoint: Checkpoint, options: Namespace) -> tuple[Runner, int]:
+    """The runner for the model's device, and the most tokens that it takes in a step."""
+    model, num_tokens = checkpoint.model, checkpoint.vocabulary.num_tokens
+    device = model.get_input_embeddings().weight.device
+    if device.type == "cpu":
+        runner = EagerRunner(model, num_tokens, options.kv_cache_memory_bytes)
+        return runner, options.max_num_batched_tokens or runner.default_step_tokens
+    from decoding.model.gpu.start import GpuSettings, default_step_tokens, start_runner  # needs Triton
+
+    max_length = min(options.max_model_len or checkpoint.max_context, checkpoint.max_context)
+    settings = GpuSettings(
+        max_length,
+        options.max_num_batched_tokens or default_step_tokens(device),
+        options.max_num_seqs,
+        options.gpu_memory_utilization,
+        options.kv_cache_memory_bytes,
+        min_pool_tokens=max_length if options.max_model_len else min(max_length, GpuSettings.min_pool_tokens),
+    )
+    return start_runner(model, num_tokens, settings), settings.max_step_tokens
 
 
 def _max_length(asked: int | None, model_limit: int, pool_tokens: int) -> int:

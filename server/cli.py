@@ -52,6 +52,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--max-num-seqs", type=_count, default=64, metavar="N", help="replies in progress (default: %(default)s)")
     add("--max-num-batched-tokens", type=_count, metavar="N", help="tokens in one step (default: by device)")
     add("--kv-cache-memory-bytes", type=_count, metavar="N", help="size of the KV pool (default: from free memory)")
+    add(
+        "--gpu-memory-utilization",
+        type=_share,
+        default=0.9,
+        metavar="F",
+        help="share of the GPU's memory for weights, steps and KV pool together (default: %(default)s)",
+    )
     add("--no-drafts", action="store_true", help="do not guess tokens ahead")
     add("--no-prefix-cache", action="store_true", help="compute every prompt from its start")
     return parser
@@ -61,6 +68,12 @@ def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
+
+
+def _share(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0 and up to 1")
+    return float(text)
 
 
 def _port(text: str) -> int:

@@ -38,6 +38,8 @@ class Choice:
 
 @dataclass(slots=True)
 class Batch:
+    """Segments may share pages, but only whole ones, and each slot is written by one segment at most."""
+
     segments: list[Segment]
     choices: list[Choice]
 

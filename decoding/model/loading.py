@@ -8,7 +8,7 @@ from torch import nn
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from decoding.model.linears import pack_linear
-from decoding.model.modules import ATTENTION_NAME, UnsupportedModelError, fuse_modules, replace_modules
+from decoding.model.modules import ATTENTION_NAME, Operations, UnsupportedModelError, fuse_modules, replace_modules
 from decoding.sampling import Sampling
 from decoding.vocabulary import Vocabulary
 
@@ -42,14 +42,21 @@ def load_checkpoint(name: str, dtype: str = "auto", device: str = "auto") -> Che
 
 
 def prepare_model(model: Any, device: torch.device) -> None:
+    """Without a GPU, `decoding.model.gpu` is never imported: it needs Triton."""
     layer_types = set(getattr(model.config.get_text_config(), "layer_types", None) or ())
     if layer_types - _ATTENTION_LAYER_TYPES or any(isinstance(m, nn.Conv1d) for m in model.modules()):
         raise UnsupportedModelError(f"{type(model).__name__} has layers other than plain attention")
     model.eval().requires_grad_(False)
-    fuse_modules(model)
-    if device.type != "cpu":
-        model.to(device)
-        return
+    if device.type == "cpu":
+        _prepare_for_cpu(model)
+    else:
+        from decoding.model.gpu.layers import prepare_for_gpu
+
+        prepare_for_gpu(model, device)
+
+
+def _prepare_for_cpu(model: Any) -> None:
+    fuse_modules(model, Operations(), torch.device("cpu"))
     replace_modules(model, lambda module: pack_linear(module) if type(module) is nn.Linear else module)
     # Activations are fp32 on the CPU. The embedding table is large and only looked up, so it keeps its type.
     for module in model.modules():

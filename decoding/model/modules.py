@@ -5,7 +5,7 @@ query, key and value, one for gate and up, and fewer passes in norms and rotary 
 """
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +16,7 @@ from decoding.model.attention import AttentionLayer
 ATTENTION_NAME = "tooljig"
 
 # Families whose attention, MLP and norm classes compute what the fused modules below compute.
-_FAMILIES = ("Llama", "Mistral", "Qwen2", "Qwen3", "Granite", "GraniteMoeHybrid")
+FAMILIES = ("Llama", "Mistral", "Qwen2", "Qwen3", "Granite", "GraniteMoeHybrid")
 
 
 class UnsupportedModelError(Exception):
@@ -45,19 +45,99 @@ def _attention(
 AttentionInterface.register(ATTENTION_NAME, _attention)
 
 
+@torch.inference_mode()
+def forward(model: Any, step: StepAttention, token_ids: Tensor, positions: Tensor, rows: Tensor) -> Tensor:
+    """Run all tokens packed as one row. Returns the logits of `rows`: [rows, the model's logit width]."""
+    return model(
+        input_ids=token_ids[None], position_ids=positions[None], logits_to_keep=rows, use_cache=False, step=step
+    ).logits[0]
+
+
+class LayerShape(NamedTuple):
+    """An attention layer, as a forward pass shows it."""
+
+    layer: AttentionLayer
+    num_heads: int
+    num_kv_heads: int
+    head_dim: int
+    dtype: torch.dtype
+
+    @property
+    def token_bytes(self) -> int:
+        return 2 * self.num_kv_heads * self.head_dim * self.dtype.itemsize
+
+    def new_pool(self, num_slots: int, device: torch.device) -> Tensor:
+        """Left unwritten, so that a host backs only the pages that come into use."""
+        return torch.empty(2, self.num_kv_heads, num_slots, self.head_dim, dtype=self.dtype, device=device)
+
+
+class _Probe:
+    """Stands in for attention once, to see what each layer asks of it."""
+
+    def __init__(self) -> None:
+        self.shapes: dict[int, LayerShape] = {}
+
+    def attend(self, layer: AttentionLayer, query: Tensor, key_value: Tensor) -> Tensor:
+        _, _, num_kv_heads, head_dim = key_value.shape
+        self.shapes[layer.index] = LayerShape(layer, query.shape[1], num_kv_heads, head_dim, key_value.dtype)
+        return query.new_zeros(query.shape)
+
+
+def probe_layers(model: Any) -> list[LayerShape]:
+    probe = _Probe()
+    zero = torch.zeros(1, dtype=torch.int64, device=model.get_input_embeddings().weight.device)
+    forward(model, probe, zero, zero, zero)
+    if sorted(probe.shapes) != list(range(model.config.get_text_config().num_hidden_layers)):
+        raise UnsupportedModelError(f"{type(model).__name__} does not use transformers' attention interface")
+    return [probe.shapes[index] for index in sorted(probe.shapes)]
+
+
+class HeadNorms(NamedTuple):
+    query_weight: Tensor
+    key_weight: Tensor
+    epsilon: float
+
+
+class Operations:
+    """The arithmetic between the projections, in PyTorch. The GPU has a kernel for each method."""
+
+    def norm(self, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+        return torch.rms_norm(x, x.shape[-1:], weight, epsilon)
+
+    def prepare_heads(
+        self, heads: Tensor, num_queries: int, norms: HeadNorms | None, angles: tuple[Tensor, Tensor] | None
+    ) -> None:
+        """Norm and rotate in place. heads [tokens, queries + keys, head_dim]; cos and sin [1, tokens, head_dim]."""
+        if norms is not None:
+            query, key = heads[:, :num_queries], heads[:, num_queries:]
+            query.copy_(self.norm(query, norms.query_weight, norms.epsilon))
+            key.copy_(self.norm(key, norms.key_weight, norms.epsilon))
+        if angles is not None:
+            cos, sin = angles
+            first, second = heads.chunk(2, dim=-1)
+            turned = torch.cat([-second, first], dim=-1)
+            heads.mul_(cos.transpose(0, 1)).addcmul_(turned, sin.transpose(0, 1))
+
+    def activate(self, gate_up: Tensor) -> Tensor:
+        gate, up = gate_up.chunk(2, dim=-1)
+        return nn.functional.silu(gate).mul_(up)
+
+
 class FusedNorm(nn.Module):
-    def __init__(self, norm: Any) -> None:
+    def __init__(self, norm: Any, operations: Operations) -> None:
         super().__init__()
         self.weight = norm.weight
-        self._epsilon = norm.variance_epsilon
+        self.epsilon = norm.variance_epsilon
+        self._operations = operations
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.rms_norm(x, x.shape[-1:], self.weight, self._epsilon)
+        return self._operations.norm(x, self.weight, self.epsilon)
 
 
 class FusedAttention(nn.Module):
-    def __init__(self, attention: Any) -> None:
+    def __init__(self, attention: Any, operations: Operations) -> None:
         super().__init__()
+        self._operations = operations
         self.qkv_proj = _stack(attention.q_proj, attention.k_proj, attention.v_proj)
         self.o_proj = attention.o_proj
         self.q_norm = getattr(attention, "q_norm", None)
@@ -77,33 +157,38 @@ class FusedAttention(nn.Module):
         heads = self.qkv_proj(hidden_states).view(num_tokens, -1, self._head_dim)
         query = heads[:, : self._num_heads]
         key_value = heads[:, self._num_heads :].unflatten(1, (2, self._num_kv_heads))
+        norms = None
         if self.q_norm is not None and self.k_norm is not None:
-            query.copy_(self.q_norm(query))
-            key_value[:, 0] = self.k_norm(key_value[:, 0])
-        if position_embeddings is not None:
-            _rotate(heads[:, : -self._num_kv_heads], *position_embeddings)
+            norms = HeadNorms(self.q_norm.weight, self.k_norm.weight, self.q_norm.epsilon)
+        self._operations.prepare_heads(heads[:, : -self._num_kv_heads], self._num_heads, norms, position_embeddings)
         return self.o_proj(step.attend(self._layer, query, key_value).view(1, num_tokens, -1)), None
 
 
 class FusedMlp(nn.Module):
-    def __init__(self, mlp: Any) -> None:
+    def __init__(self, mlp: Any, operations: Operations) -> None:
         super().__init__()
+        self._operations = operations
         if hasattr(mlp, "input_linear"):
             self.gate_up_proj, self.down_proj = mlp.input_linear, mlp.output_linear
         else:
             self.gate_up_proj, self.down_proj = _stack(mlp.gate_proj, mlp.up_proj), mlp.down_proj
 
     def forward(self, x: Tensor) -> Tensor:
-        gate, up = self.gate_up_proj(x).chunk(2, dim=-1)
-        return self.down_proj(nn.functional.silu(gate).mul_(up))
+        return self.down_proj(self._operations.activate(self.gate_up_proj(x)))
 
 
-def fuse_modules(model: Any) -> None:
-    kinds: dict[str, Callable[[nn.Module], nn.Module]] = {"Attention": FusedAttention, "RMSNorm": FusedNorm}
+def fuse_modules(model: Any, operations: Operations, device: torch.device) -> None:
+    """Each fused module moves to the device as soon as it is made, so only one exists twice at a time."""
+    kinds: dict[str, Callable[[Any, Operations], nn.Module]] = {"Attention": FusedAttention, "RMSNorm": FusedNorm}
     if getattr(model.config, "hidden_act", None) == "silu":
         kinds["MLP"] = FusedMlp
-    fusers = {family + kind: fuser for family in _FAMILIES for kind, fuser in kinds.items()}
-    replace_modules(model, lambda module: fusers.get(type(module).__name__, lambda same: same)(module))
+    fusers = {family + kind: fuser for family in FAMILIES for kind, fuser in kinds.items()}
+
+    def fuse(module: nn.Module) -> nn.Module:
+        fuser = fusers.get(type(module).__name__)
+        return module if fuser is None else fuser(module, operations).to(device)
+
+    replace_modules(model, fuse)
 
 
 def replace_modules(parent: nn.Module, replace: Callable[[nn.Module], nn.Module]) -> None:
@@ -120,10 +205,3 @@ def _stack(*linears: nn.Linear) -> nn.Linear:
     if linears[0].bias is not None:
         stacked.bias = nn.Parameter(torch.cat([linear.bias for linear in linears]), requires_grad=False)
     return stacked
-
-
-def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> None:
-    """Rotary embedding, in place. heads [tokens, heads, head_dim]; cos and sin [1, tokens, head_dim]."""
-    first, second = heads.chunk(2, dim=-1)
-    turned = torch.cat([-second, first], dim=-1)
-    heads.mul_(cos.transpose(0, 1)).addcmul_(turned, sin.transpose(0, 1))

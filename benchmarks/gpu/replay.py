@@ -1,0 +1,111 @@
+"""Makes a model with random weights write given replies, while every step does all of its real work."""
+
+import time
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from benchmarks.gpu.workload import Exchange
+from chat_templates.grammar import GrammarCompiler
+from chat_templates.template import ChatTemplate
+from decoding.constraints.matcher import Matcher
+from decoding.engine.engine import Engine
+from decoding.job import Job
+from decoding.model.batch import Batch, Pick, Picks, Runner
+from decoding.sampling import Sampling
+from decoding.vocabulary import Vocabulary
+
+
+class Recording(NamedTuple):
+    job: Job  # its seed is the recording's index
+    reply_ids: list[int]
+
+
+def record(exchanges: list[Exchange], tokenizer: Any, vocabulary: Vocabulary, max_length: int) -> list[Recording]:
+    """Prompts and grammars are the server's own."""
+    template = ChatTemplate(tokenizer, vocabulary, max_length)
+    compiler = GrammarCompiler(template.call_format, vocabulary)
+    recordings = []
+    for index, (request, reply) in enumerate(exchanges):
+        prompt = template.render(request)
+        grammar = compiler.compile(request, prompt.thinking)
+        assert grammar.matcher is not None
+        reply_ids = _tokenize(reply, grammar.matcher.copy(), vocabulary)
+        job = Job(prompt.token_ids, 2 * len(reply_ids), Sampling(0, seed=index), grammar.matcher, grammar.topic)
+        recordings.append(Recording(job, reply_ids))
+    return recordings
+
+
+def _tokenize(reply: str, matcher: Matcher, vocabulary: Vocabulary) -> list[int]:
+    """The tokenizer's own split wherever the model picks, and the grammar's wherever it forces."""
+    token_ids = matcher.take_forced()
+    while rest := reply.encode()[sum(len(vocabulary.spell(token_id)) for token_id in token_ids) :].decode():
+        for name in vocabulary.control_ids:
+            rest = rest.replace(name, vocabulary.alias(name))
+        picked = vocabulary.encode(rest)[:1]
+        matcher.consume(picked)
+        token_ids += picked + matcher.take_forced()
+    return [*token_ids, min(vocabulary.end_ids)]
+
+
+class ReplayRunner:
+    """Runs every step in full, and then swaps each pick for the recorded token."""
+
+    def __init__(self, runner: Runner, recordings: list[Recording]) -> None:
+        self._runner = runner
+        self._recordings = recordings
+        self.page_size, self.num_pages = runner.page_size, runner.num_pages
+
+    def run(self, batch: Batch) -> Picks:
+        return _ReplayedPicks(self._runner.run(batch), batch, self._recordings)
+
+
+class _ReplayedPicks:
+    def __init__(self, picks: Picks, batch: Batch, recordings: list[Recording]) -> None:
+        self._picks, self._batch, self._recordings = picks, batch, recordings
+
+    def __getitem__(self, index: int) -> Pick:
+        choice = self._batch.choices[index]
+        recorded_id = self._recordings[choice.sampling.seed].reply_ids[choice.reply_index]
+        return Pick(recorded_id, self._picks[index].logprobs)
+
+
+class _UnforcedMatcher(Matcher):
+    """Masks as usual, but leaves every token to the model."""
+
+    def copy(self) -> Matcher:
+        return _UnforcedMatcher(self._inner.deep_copy())
+
+    def take_forced(self) -> list[int]:
+        return []
+
+
+def without_forcing(recording: Recording) -> Recording:
+    job = recording.job
+    assert job.matcher is not None
+    return recording._replace(job=replace(job, matcher=_UnforcedMatcher(job.matcher._inner)))
+
+
+class Throughput(NamedTuple):
+    tokens_per_s: float
+    tokens_per_step: float
+
+
+def replay(engine: Engine, recordings: list[Recording], num_clients: int) -> Throughput:
+    """Each client sends its next request when its last one ends. The time includes the prompts."""
+    waiting = list(enumerate(recordings))[::-1]
+    replies: dict[int, list[int]] = {}
+    first_step, started = engine.counts.steps, time.perf_counter()
+    while waiting or replies:
+        while waiting and len(replies) < num_clients:
+            job_id, recording = waiting.pop()
+            replies[job_id] = []
+            engine.add(job_id, recording.job)
+        for output in engine.step():
+            if output.error is not None:
+                raise output.error
+            replies[output.job_id] += output.token_ids
+            if output.finish_reason and replies.pop(output.job_id) != recordings[output.job_id].reply_ids:
+                raise RuntimeError("the engine's reply differs from the recording")
+    seconds = time.perf_counter() - started
+    num_tokens = sum(len(recording.reply_ids) for recording in recordings)
+    return Throughput(num_tokens / seconds, num_tokens / (engine.counts.steps - first_step))

@@ -1,0 +1,69 @@
+"""Records forward passes as CUDA graphs."""
+
+import gc
+import logging
+import warnings
+from collections.abc import Callable
+
+import torch
+
+from decoding.model.gpu.shapes import StepShape
+
+logger = logging.getLogger(__name__)
+
+
+class Graphs:
+    """One graph for each shape. They share their temporary memory, as none keeps anything there."""
+
+    def __init__(self) -> None:
+        self.by_shape: dict[StepShape, torch.cuda.CUDAGraph] = {}
+        self._is_possible = True
+
+    def capture(
+        self, shapes: list[StepShape], prepare: Callable[[StepShape], None], forward: Callable[[StepShape], None]
+    ) -> None:
+        """`prepare` fills the inputs, outside the graph. If the model cannot be captured, no graph is kept."""
+        if not self._is_possible:
+            return
+        gc.collect()  # a graph that is destroyed during a capture would break it
+        stream = torch.cuda.Stream()
+        torch.cuda.synchronize()
+        # The outer context restores the stream even where a failed capture does not.
+        with torch.cuda.stream(stream):
+            # Compiling kernels and setting up cuBLAS for a stream cannot happen inside a capture.
+            for shape in shapes:
+                prepare(shape)
+                forward(shape)
+                stream.synchronize()
+            try:
+                for shape in (shapes[0], shapes[-1]):
+                    prepare(shape)
+                    _run_without_waiting(forward, shape)
+                    stream.synchronize()
+                pool = torch.cuda.graph_pool_handle()
+                for shape in shapes:
+                    graph = torch.cuda.CUDAGraph()
+                    with torch.cuda.graph(graph, pool=pool, stream=stream, capture_error_mode="thread_local"):
+                        forward(shape)
+                    self.by_shape[shape] = graph
+            except torch.OutOfMemoryError:
+                raise
+            except RuntimeError as error:
+                logger.warning("This model runs without CUDA graphs, so short steps are slower: %s", str(error))
+                self._is_possible = False
+                self.by_shape.clear()
+        torch.cuda.synchronize()
+
+
+def _run_without_waiting(forward: Callable[[StepShape], None], shape: StepShape) -> None:
+    """Raises where the model reads from the device, as some expert routers and dynamic rope do.
+
+    A capture would raise there too, but it is harder to recover from.
+    """
+    mode = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        forward(shape)
+    finally:
+        torch.cuda.set_sync_debug_mode(mode)

@@ -1,0 +1,50 @@
+"""Readies a model's modules for the GPU."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from decoding.model.gpu.memory import check_card
+from decoding.model.gpu.operations import TritonOperations
+from decoding.model.modules import FAMILIES, FusedMlp, fuse_modules, replace_modules
+
+_LAYER_NAMES = {family + "DecoderLayer" for family in FAMILIES}
+
+
+def prepare_for_gpu(model: Any, device: torch.device) -> None:
+    if device.type == "cuda":
+        check_card(model, device)
+    fuse_modules(model, TritonOperations(), device)
+    replace_modules(model, _fuse_layer)
+    model.to(device)
+
+
+class FusedLayer(nn.Module):
+    """A decoder layer whose two output projections add into the residual stream as they multiply."""
+
+    def __init__(self, layer: Any, mlp: Any) -> None:
+        super().__init__()
+        self.attention_norm, self.attention = layer.input_layernorm, layer.self_attn
+        self.mlp_norm, self.mlp = layer.post_attention_layernorm, mlp
+        self.attention_output, self.attention.o_proj = self.attention.o_proj, nn.Identity()
+        self.mlp_output, self.mlp.down_proj = self.mlp.down_proj, nn.Identity()
+        self._scale = getattr(layer, "residual_multiplier", 1)
+
+    def forward(self, hidden_states: Tensor, **options: Any) -> Tensor:
+        """hidden_states [1, tokens, width], changed in place."""
+        mixed, _ = self.attention(self.attention_norm(hidden_states), **options)
+        hidden_states[0].addmm_(mixed[0], self.attention_output.weight.T, alpha=self._scale)
+        gated = self.mlp(self.mlp_norm(hidden_states))
+        hidden_states[0].addmm_(gated[0], self.mlp_output.weight.T, alpha=self._scale)
+        return hidden_states
+
+
+def _fuse_layer(layer: Any) -> nn.Module:
+    if type(layer).__name__ not in _LAYER_NAMES or getattr(layer, "has_experts", False):
+        return layer
+    mlp = layer.mlp if hasattr(layer, "mlp") else layer.shared_mlp
+    if not isinstance(mlp, FusedMlp):
+        return layer
+    are_plain = all(type(p) is nn.Linear and p.bias is None for p in (layer.self_attn.o_proj, mlp.down_proj))
+    return FusedLayer(layer, mlp) if are_plain else layer

@@ -1,0 +1,64 @@
+"""Whether a model fits on the card, and how much is left for the KV pool."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+# Always left free: the driver and the sampler's growing buffer still allocate after start-up.
+_MARGIN_BYTES = 384 * 2**20
+_MIN_CAPABILITY = (8, 0)
+
+
+class GpuError(ValueError):
+    """This model cannot be served on this GPU with these settings."""
+
+
+def check_card(model: Any, device: torch.device) -> None:
+    """Call before the weights move, so that the user reads sizes instead of an allocator's traceback."""
+    if (capability := torch.cuda.get_device_capability(device)) < _MIN_CAPABILITY:
+        raise GpuError(
+            f"{torch.cuda.get_device_name(device)} has compute capability {capability[0]}.{capability[1]}, "
+            "but the kernels need 8.0 or later. Use --device cpu."
+        )
+    free, total = torch.cuda.mem_get_info(device)
+    needed = sum(weight.nbytes for weight in model.parameters() if not weight.is_cuda)
+    if needed + _MARGIN_BYTES > free:
+        halving = "--dtype bfloat16, " if model.dtype == torch.float32 else ""
+        raise GpuError(
+            f"the model does not fit on the GPU: its weights take {gibibytes(needed)}, and {gibibytes(free)} of "
+            f"{gibibytes(total)} are free. Use {halving}a smaller model, a GPU with more free memory, or --device cpu."
+        )
+
+
+@dataclass(frozen=True)
+class MemoryUse:
+    """Measured with everything in place but the pool, in bytes."""
+
+    total: int
+    free: int
+    weights: int
+    steps: int  # buffers, activations and graphs
+
+    def pool_bytes(self, utilization: float, asked_bytes: int | None, min_tokens: int, token_bytes: int) -> int:
+        """What was asked for, or else the rest of this process's share of the card."""
+        available = max(self.free - _MARGIN_BYTES, 0)
+        share = max(int(utilization * self.total) - self.weights - self.steps, 0)
+        room = available if asked_bytes else min(available, share)
+        if (asked_bytes or min_tokens * token_bytes) <= room:
+            return asked_bytes or room
+        if asked_bytes:
+            wanted, remedy = f"the KV pool was to take {gibibytes(asked_bytes)}", "Lower --kv-cache-memory-bytes"
+        else:
+            wanted = f"a KV pool of {min_tokens} tokens takes {gibibytes(min_tokens * token_bytes)}"
+            first = f"Raise --gpu-memory-utilization (now {utilization})" if share < available else "Free GPU memory"
+            remedy = f"{first}, lower --max-model-len"
+        raise GpuError(
+            f"the model does not fit on the GPU: of {gibibytes(self.total)}, the weights take "
+            f"{gibibytes(self.weights)} and the steps {gibibytes(self.steps)}. That leaves {gibibytes(room)}, but "
+            f"{wanted}. {remedy} or --max-num-batched-tokens, or use a smaller model."
+        )
+
+
+def gibibytes(num_bytes: int) -> str:
+    return f"{num_bytes / 2**30:.2f} GiB"

@@ -1,0 +1,43 @@
+"""A step on the GPU, as the host sees it. `start.py` builds a runner for a model."""
+
+from typing import TYPE_CHECKING
+
+import torch
+
+from decoding.model.batch import Batch, Picks
+from decoding.model.gpu.choices import ChoiceBuffers
+from decoding.model.gpu.shapes import PAGE_SIZE, Limits
+from decoding.model.gpu.step_inputs import StepInputs
+
+if TYPE_CHECKING:  # the host's share of the work needs no Triton
+    from decoding.model.gpu.device_work import DeviceWork
+
+
+class GpuRunner:
+    page_size = PAGE_SIZE
+
+    def __init__(self, inputs: StepInputs, choices: ChoiceBuffers, work: "DeviceWork | None", num_pages: int) -> None:
+        self._inputs = inputs
+        self._choices = choices
+        self.work = work
+        self.num_pages = num_pages
+
+    @classmethod
+    def without_device(cls, limits: Limits, num_pages: int) -> "GpuRunner":
+        """For timing the host: it packs each step, builds the masks and reads picks, which are all token 0."""
+        cpu = torch.device("cpu")
+        return cls(StepInputs(limits, cpu), ChoiceBuffers(limits, cpu), None, num_pages)
+
+    def run(self, batch: Batch) -> Picks:
+        shape = self._inputs.write(batch)
+        if self.work is None:
+            self._choices.write(batch)
+            return self._choices.read(batch)
+        try:
+            self.work.start_forward(shape)
+            self._choices.write(batch)
+            self.work.start_sampling(self._choices)
+        finally:
+            # Also after a failure: the next step must not write to pinned memory that is still being copied.
+            self.work.wait()
+        return self._choices.read(batch)
