@@ -8,6 +8,7 @@ from typing import Any
 import jsonschema_rs
 
 from decoding.constraints.schema import limits
+from decoding.constraints.schema.document import Document
 from decoding.constraints.schema.reports import Violation
 
 Path = tuple[str | int, ...]
@@ -17,7 +18,7 @@ _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\[\]{}]|[^\s\[\]{}:,"]++')
 _MAX_MESSAGE_LENGTH = 300
 
 
-def check(validator: jsonschema_rs.Validator, text: bytes) -> Violation | None:
+def check(document: Document, text: bytes) -> Violation | None:
     try:
         source = text.decode()
         instance = json.loads(source)
@@ -31,11 +32,37 @@ def check(validator: jsonschema_rs.Validator, text: bytes) -> Violation | None:
     outline = _Outline()
     if flaw := outline.read(text):
         return flaw
-    try:
-        validator.validate(instance)
-    except jsonschema_rs.ValidationError as error:
-        return _locate(_most_specific(error), outline)
-    return None
+    if document.validator.is_valid(instance):
+        return None
+    if _is_cheap_to_explain(document, instance):
+        try:
+            document.validator.validate(instance)
+        except jsonschema_rs.ValidationError as error:
+            return _locate(_most_specific(error), outline)
+    return Violation((), "schema", "the value does not satisfy the schema", outline.values[()])
+
+
+def _is_cheap_to_explain(document: Document, instance: Any) -> bool:
+    """For an error, the validator tries every branch afresh at every level: exponential in a recursive union."""
+    pending = [(document.subschema(document.root), instance)] if isinstance(document.root, dict) else []
+    budget = limits.Budget(limits.MAX_REPORT_EVALUATIONS)
+    while pending:
+        subschema, value = pending.pop()
+        applied = [(other, value) for other in subschema.in_place]
+        if isinstance(value, dict):
+            declared = subschema.keywords.get("properties", {})
+            applied += [
+                (document.subschema(declared[key]), item)
+                for key, item in value.items()
+                if isinstance(declared.get(key), dict)
+            ]
+        if isinstance(value, dict | list):
+            items = value.values() if isinstance(value, dict) else value
+            applied += [(other, item) for other in subschema.for_any_member for item in items]
+        if not budget.spend(len(applied)):
+            return False
+        pending += applied
+    return True
 
 
 class _Outline:

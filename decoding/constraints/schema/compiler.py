@@ -10,7 +10,7 @@ from decoding.constraints.schema.fragment import Fragment
 from decoding.constraints.schema.plan import ObjectPlan, Planner
 from decoding.constraints.schema.probe import compile_error
 from decoding.constraints.schema.reports import SchemaError, Violation
-from decoding.constraints.schema.rules import RuleWriter
+from decoding.constraints.schema.rules import RuleWriter, TooWideError
 
 # Below these, a grammar is far from llguidance's limits, and a trial would only double the cost.
 _SMALL_NUM_RULES = 2_000
@@ -28,11 +28,16 @@ class Schema:
     def __init__(
         self, document: dict[str, Any] | bool, *, arguments: bool = False, ordered: bool = False, closed: bool = True
     ) -> None:
-        loaded = Document.load(document)
-        planner = Planner(loaded, closed=closed)
-        self._validator = loaded.validator
-        values = planner.plan(arguments=arguments)
+        self._document = Document.load(document)
         self._arguments = arguments
+        try:
+            self._compile(ordered, closed, limits.MAX_UNION_WEIGHT)
+        except TooWideError:
+            self._compile(ordered, closed, limits.RETRY_UNION_WEIGHT)
+
+    def _compile(self, ordered: bool, closed: bool, max_weight: int) -> None:
+        planner = Planner(self._document, closed=closed, max_weight=max_weight)
+        values = planner.plan(arguments=self._arguments)
         containers = [container for value in values for container in value.containers]
         notes = [note for value in values for note in value.notes]
         notes += [note for container in containers for note in container.notes]
@@ -56,7 +61,7 @@ class Schema:
         return self._fragment.add_to(builder, self._start)
 
     def check(self, text: bytes) -> Violation | None:
-        violation = check(self._validator, text)
+        violation = check(self._document, text)
         if violation is None and self._arguments and not text.lstrip().startswith(b"{"):
             return Violation((), "type", "a tool's arguments must be an object", (0, len(text)))
         return violation

@@ -53,6 +53,8 @@ class Subschema:
     children: list["Subschema"] = field(default_factory=list)
     # Subschemas that apply to the same value as this one.
     in_place: list["Subschema"] = field(default_factory=list)
+    # Subschemas that may apply to an item, or to a property whatever its name.
+    for_any_member: list["Subschema"] = field(default_factory=list)
     # What each reference leads to. None where only the check can follow it.
     targets: dict[str, Any] = field(default_factory=dict)
 
@@ -125,6 +127,8 @@ class Document:
                 subschema.children.append(child)
                 if keyword in _IN_PLACE:
                     subschema.in_place.append(child)
+                elif keyword != "properties":
+                    subschema.for_any_member.append(child)
         return subschema
 
     def _register(self, raw: dict[str, Any], base_uri: str, path: str) -> str:
@@ -250,6 +254,8 @@ def _translate_dialects(raw: dict[str, Any], path: str) -> None:
     """Restate OpenAPI's `nullable` and loosely spelled patterns in the terms that the validator reads."""
     # One draft, already chosen, covers the whole document.
     raw.pop("$schema", None)
+    if raw.get("required") == []:
+        del raw["required"]  # Harmless, but draft 4 forbids it.
     if raw.get("nullable") is True and isinstance(types := raw.get("type"), str | list):
         types = [types] if isinstance(types, str) else types
         raw["type"] = types if "null" in types else [*types, "null"]

@@ -49,7 +49,8 @@ _MAX_SUBSET_BRANCHES = 4
 class Expander:
     """Never looks into the value of a property or an item, so it ends on recursive schemas."""
 
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: Document, max_weight: int) -> None:
+        self.max_weight = max_weight
         self._document = document
         self._budget = limits.Budget(limits.MAX_STEPS)
         self._shapes: dict[Node, list[Shape]] = {ANY: _EVERYTHING, NEVER: []}
@@ -87,7 +88,7 @@ class Expander:
         for shape in theirs:
             by_kind.setdefault(kind(shape), []).append(shape)
         ours = [shape for shape in ours if kind(shape) in by_kind]
-        room = max(limits.MAX_UNION_WEIGHT, weight(ours) + weight(theirs))
+        room = max(self.max_weight, weight(ours) + weight(theirs))
         work = limits.Budget(20 * room)
         product: list[Shape] = []
         for a in ours:

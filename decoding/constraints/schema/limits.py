@@ -14,13 +14,18 @@ MAX_ROW_WIDTH = 1_500  # Keys and alternatives open at one point. llguidance sto
 
 # Past these, the mask gets wider and the check does the rest.
 MAX_UNION_WEIGHT = 1_000  # Alternatives and their keys, after combinators are multiplied out.
+# The same on a second attempt, if the keys that the alternatives share made the first too wide.
+RETRY_UNION_WEIGHT = 50
 MAX_NEGATION_STEPS = 40_000
 MAX_REGEX_PROBES = 300
+MAX_REMAINDERS = 2_000  # The sum of the `multipleOf` steps, each without its decimal point.
 
 # No reply is this long: a larger maximum is no maximum, and a larger minimum cannot be met.
 MAX_COUNT = 10_000_000
 # Past this, a value fails the check.
 MAX_VALUE_NESTING = 128
+# Past this, a failed check names no place within the value.
+MAX_REPORT_EVALUATIONS = 20_000
 
 
 class Budget:

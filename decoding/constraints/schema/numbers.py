@@ -4,10 +4,11 @@ import functools
 import json
 import math
 import sys
-from dataclasses import replace
 from fractions import Fraction
 
 from decoding.constraints.lark import literal
+from decoding.constraints.schema.limits import Budget
+from decoding.constraints.schema.probe import compile_error
 from decoding.constraints.schema.reports import Note
 from decoding.constraints.schema.shapes import Bound, Number, exact
 
@@ -17,8 +18,8 @@ MAX_EXPONENT = 99
 # A double holds this many digits, so that rounding changes no remainder.
 _EXACT_DIGITS = 15
 _MAX_LISTED = 200
-# llguidance's search for a remainder has no fuel limit: a step of nine digits takes it minutes.
-_MAX_MODULUS = 4_096
+# llguidance searches the remainders at each step. At 251 it can run out of fuel, and nine digits take minutes.
+_MAX_MODULUS = 100
 _MAX_STEP_DECIMALS = 8
 _LARGEST = Fraction(sys.float_info.max)
 _UNSIGNED = (
@@ -28,26 +29,32 @@ _UNSIGNED = (
 _NOT_WHOLE = rf"/-?[0-9]+\.[0-9]*[1-9]/ & /-?[0-9.]{{1,{_EXACT_DIGITS + 1}}}/"
 
 
-def number_terminal(shape: Number, notes: list[Note]) -> str | None:
+def number_terminal(shape: Number, notes: list[Note], remainders: Budget) -> str | None:
     """A terminal, or a `%json` rule for a remainder, which no small regex tracks. None if no number fits."""
     if shape.values is not None:
-        return " | ".join(literal(text) for value in shape.values for text in _spellings(value, shape))
+        return listed_numbers(shape.values, shape) or None
     if shape.step:
-        return _multiples(shape, shape.step, notes)
+        return _multiples(shape, shape.step, notes, remainders)
     if not (shape.low or shape.high):
         terminal = f"/-?{_UNSIGNED}/"
     elif (regex := _reals(shape.low, shape.high)) is None:
         return None
     else:
         terminal = f"/{regex}/"
-    if shape.excluded_steps == (1,):
+    if shape.excluded_steps == (Fraction(1),):
         return f"{terminal} & {_NOT_WHOLE}" if _has_fraction(shape) else None
     if shape.excluded_steps:
         notes.append(Note(shape.path, "multipleOf"))
     return terminal
 
 
+def listed_numbers(values: tuple[int | float, ...], shape: Number) -> str:
+    return " | ".join(literal(text) for value in values for text in _spellings(value, shape))
+
+
 def _spellings(value: int | float, shape: Number) -> list[str]:
+    if abs(value) > sys.float_info.max:
+        return []
     if isinstance(value, float) and value.is_integer():
         return [str(int(exact(value)))] + ([] if shape.is_integer else [repr(value)])
     return [repr(value)]
@@ -80,7 +87,7 @@ def _num_decimals(value: Fraction) -> int:
     return next(n for n in range(400) if 10**n % value.denominator == 0)
 
 
-def _multiples(shape: Number, step: Fraction, notes: list[Note]) -> str | None:
+def _multiples(shape: Number, step: Fraction, notes: list[Note], remainders: Budget) -> str | None:
     decimals = _num_decimals(step)
     modulus = int(step * 10**decimals)
     reach = 10 ** (MAX_WHOLE_DIGITS if step == 1 else _EXACT_DIGITS) - 1
@@ -93,21 +100,43 @@ def _multiples(shape: Number, step: Fraction, notes: list[Note]) -> str | None:
     if last - first < _MAX_LISTED:
         values = [n * step for n in range(first, last + 1) if shape.admits(n * step)]
         listed = tuple(int(v) if shape.is_integer else float(v) for v in values if _is_writable(v, shape))
-        return number_terminal(replace(shape, values=listed), notes) or None
+        return listed_numbers(listed, shape) or None
+    in_range = f"/{_signed(first * modulus, last * modulus, decimals)}/"
+    if not shape.excluded_steps and (endings := _endings(step, modulus, decimals)):
+        return f"{in_range} & /-?{endings}/"
     is_small = max(-first, last) * modulus < 10**_EXACT_DIGITS
-    is_tracked = is_small and 1 < modulus <= _MAX_MODULUS and decimals <= _MAX_STEP_DECIMALS
-    if shape.excluded_steps or not is_tracked:
+    rule = None
+    if is_small and 1 < modulus <= _MAX_MODULUS and decimals <= _MAX_STEP_DECIMALS and remainders.spend(modulus):
+        rule = _remainder_rule(step, first, last)
+    if shape.excluded_steps or not rule:
         notes.append(Note(shape.path, "multipleOf"))
-    if not is_tracked:
-        return f"/{_signed(first * modulus, last * modulus, decimals)}/"
+    return rule or in_range
+
+
+@functools.lru_cache(maxsize=256)
+def _remainder_rule(step: Fraction, first: int, last: int) -> str | None:
     schema = {
-        "type": "number" if decimals else "integer",
+        "type": "integer" if step.denominator == 1 else "number",
         "multipleOf": float(step),
         "minimum": float(first * step),
         "maximum": float(last * step),
         "x-guidance": {"whitespace_flexible": False},
     }
-    return f"%json {json.dumps(schema)}"
+    rule = f"%json {json.dumps(schema)}"
+    # llguidance scales the step in binary, and refuses those like 0.07 that then come out uneven.
+    return None if compile_error(f"start: {rule}") else rule
+
+
+def _endings(step: Fraction, modulus: int, decimals: int) -> str | None:
+    """The multiples of a step like 0.25 or 500, which their last digits give away."""
+    if step.numerator == 1 and step.denominator <= _MAX_LISTED:
+        fractions = [f"{n * modulus:0{decimals}}".rstrip("0") for n in range(1, step.denominator)]
+        return rf"[0-9]+(?:\.(?:0|{'|'.join(fractions)})0*)?"
+    width = next((n for n in range(_EXACT_DIGITS) if 10**n % modulus == 0), 0)
+    if decimals or not width or 10**width // modulus > _MAX_LISTED:
+        return None
+    multiples = range(0, 10**width, modulus)
+    return f"(?:{'|'.join(map(str, multiples))}|[0-9]+(?:{'|'.join(f'{n:0{width}}' for n in multiples)}))"
 
 
 def _is_writable(value: Fraction, shape: Number) -> bool:

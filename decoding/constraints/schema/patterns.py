@@ -24,6 +24,7 @@ _END = '""'
 # Any bytes at all. llguidance drops it from an intersection, so a lookahead costs nothing once it is met.
 _ANY_BYTES = f"~/{charsets.spell(())}/"
 _HUGE = 2**31
+_MAX_RELAXED_REPEAT = 8
 _MAX_TERMINAL_LENGTH = 200_000
 _MAX_ASSERTIONS = 12  # llguidance's parser limits how deeply parentheses nest.
 
@@ -41,10 +42,13 @@ class Language:
 
 
 @functools.lru_cache(maxsize=1024)
-def translate(pattern: str, *, to_exclude: bool = False) -> Language:
-    """Where ECMA-262 and Python disagree, keep what both match, unless the language is to be excluded."""
+def translate(pattern: str, *, to_exclude: bool = False, relaxed: bool = False) -> Language:
+    """Where ECMA-262 and Python disagree, keep what both match, unless the language is to be excluded.
+
+    `relaxed` lifts the larger repeat limits. `is_exact` does not count that: the caller asked for it.
+    """
     try:
-        return _Translator(to_exclude).language(parse(pattern))
+        return _Translator(to_exclude, relaxed).language(parse(pattern))
     except PatternError:
         return Language(ANY_TEXT, is_exact=False)
 
@@ -97,7 +101,8 @@ def _trimmed(branch: tuple[Item, ...]) -> tuple[Item, ...]:
 class _Translator:
     """Works from right to left, because an assertion constrains all the text that follows it."""
 
-    def __init__(self, to_exclude: bool) -> None:
+    def __init__(self, to_exclude: bool, relaxed: bool) -> None:
+        self._relaxed = relaxed
         self._to_exclude = to_exclude
         self._is_exact = True
         self._depth = 0
@@ -158,7 +163,7 @@ class _Translator:
         return rest
 
     def _lookahead(self, item: Lookahead, rest: str, at_start: bool | None) -> str | None:
-        inner = _Translator(self._to_exclude != item.is_negative)
+        inner = _Translator(self._to_exclude != item.is_negative, self._relaxed and not item.is_negative)
         ahead = inner._followed(item.group, _ANY_BYTES, at_start)
         self._depth += 1 + inner._depth
         if not inner._is_exact or self._depth > _MAX_ASSERTIONS:
@@ -173,7 +178,8 @@ class _Translator:
             shared = item.ecma if self._to_exclude else charsets.intersection(item.ecma, item.python)
             return charsets.spell(shared)
         if isinstance(item, Repeat):
-            return f"(?:{self._regex(item.item)}){repeat_counts(item.low, item.high)}"
+            is_dropped = self._relaxed and (item.high or 0) > _MAX_RELAXED_REPEAT
+            return f"(?:{self._regex(item.item)}){repeat_counts(item.low, None if is_dropped else item.high)}"
         if isinstance(item, Group):
             branches = ["".join(map(self._regex, branch)) for branch in item.branches]
             if sum(map(len, branches)) > _MAX_TERMINAL_LENGTH:

@@ -9,7 +9,7 @@ from decoding.constraints.schema import limits
 from decoding.constraints.schema.closing import close
 from decoding.constraints.schema.document import Document, Subschema
 from decoding.constraints.schema.expansion import Expander
-from decoding.constraints.schema.numbers import number_terminal
+from decoding.constraints.schema.numbers import listed_numbers, number_terminal
 from decoding.constraints.schema.reports import Note
 from decoding.constraints.schema.shapes import (
     ANY,
@@ -118,12 +118,13 @@ class ArrayPlan:
 
 
 class Planner:
-    def __init__(self, document: Document, *, closed: bool) -> None:
-        self._expander = Expander(document)
+    def __init__(self, document: Document, *, closed: bool, max_weight: int) -> None:
+        self._expander = Expander(document, max_weight)
         self._subtractor = Subtractor(self._expander)
         self.strings = StringWriter()
         self._document = document
         self._closed = closed
+        self._remainders = limits.Budget(limits.MAX_REMAINDERS)
         self._values: dict[Node, Value] = {}
         self._pending: list[tuple[Node, Value]] = []
 
@@ -175,7 +176,7 @@ class Planner:
         if isinstance(shape, String):
             return self.strings.terminal(shape, notes)
         if isinstance(shape, Number):
-            return number_terminal(shape, notes)
+            return number_terminal(shape, notes, self._remainders)
         assert isinstance(shape, Word)
         return literal(shape.text)
 
@@ -266,7 +267,7 @@ def _few_values(shape: Shape) -> dict[object, str] | None:
     if isinstance(shape, String) and shape.values is not None:
         return {value: quoted(value) for value in shape.values}
     if isinstance(shape, Number) and shape.values is not None:
-        return {value: number_terminal(replace(shape, values=(value,)), []) or "" for value in shape.values}
+        return {value: text for value in shape.values if (text := listed_numbers((value,), shape))}
     return None
 
 

@@ -27,7 +27,7 @@ _MINIATURE = _Miniature()
 _TOKENIZER = LLTokenizer(TokenizerWrapper(_MINIATURE), slices=[])
 _QUOTE = ord('"')
 # A fraction of the default fuel, since a real vocabulary and the rest of the grammar need more.
-_TERMINAL_LIMITS = LLParserLimits(initial_lexer_fuel=100_000, step_lexer_fuel=30_000, verbose_errors=False)
+_TERMINAL_LIMITS = LLParserLimits(initial_lexer_fuel=100_000, step_lexer_fuel=60_000, verbose_errors=False)
 _NUM_STEPS = 10
 
 

@@ -19,6 +19,10 @@ _COMMA = '", "'
 _TRUE, _FALSE = "true", "not(true)"
 
 
+class TooWideError(SchemaError):
+    """The parser would hold more items at one point than llguidance allows."""
+
+
 def _all(*conditions: str) -> str:
     return _fold("and", conditions, _TRUE, _FALSE)
 
@@ -125,7 +129,7 @@ class RuleWriter:
         fits_in_order = sum(map(_longest_choice, objects)) <= spare
         if spare < 0 or (is_crowded and not fits_in_order):
             message = f"more than {limits.MAX_ROW_WIDTH:,} alternatives or keys are open at one point"
-            raise SchemaError(message, objects[0].path if objects else "")
+            raise TooWideError(message, objects[0].path if objects else "")
         in_order = fits_in_order and (self._ordered or is_crowded)
         return [
             *map(self._scalar, value.scalars),

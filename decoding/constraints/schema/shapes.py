@@ -36,6 +36,7 @@ Node = tuple[Term, ...]
 
 ANY: Node = ()
 NEVER: Node = (Not(ANY),)
+_MAX_TAGS = 32
 
 
 def join(a: Node, b: Node) -> Node:
@@ -57,12 +58,14 @@ def negate(node: Node, origin: Note) -> Node:
 
 
 def _tags(node: Node) -> set[str] | None:
+    """The only strings that the node can be, if a short `enum` or a `const` says so."""
+    tags = None
     for term in node:
         if isinstance(term, Subschema):
             values = [term.keywords["const"]] if "const" in term.keywords else term.keywords.get("enum")
-            if values and len(values) <= 32 and all(isinstance(value, str) for value in values):
-                return set(values)
-    return None
+            if values and len(values) <= _MAX_TAGS and all(isinstance(value, str) for value in values):
+                tags = set(values) if tags is None else tags.intersection(values)
+    return tags
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -115,6 +118,8 @@ class Test(NamedTuple):
     keyword: str
     argument: str
     expected: bool = True
+    # Masked without the pattern's larger repeat limits, which are what makes a regex costly.
+    is_relaxed: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

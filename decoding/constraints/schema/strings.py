@@ -25,7 +25,6 @@ _QUOTE = literal('"')
 KEY_SUFFIX = ": "
 # To see that a pattern can reach a minimum length, llguidance walks there, at every step.
 _MAX_PATTERN_MIN_LENGTH = 256
-_ASCII = Test("pattern", r"^[ !#-\[\]-~]*$")
 
 
 def quoted(text: str, suffix: str = "") -> str:
@@ -49,23 +48,17 @@ class StringWriter:
         tests = [test for test in shape.tests if _is_usable(test, shape.path, notes)]
         # If a terminal is too costly, give up first what a model is likeliest to meet unaided.
         attempts = [] if tests and shape.low > _MAX_PATTERN_MIN_LENGTH else [(shape, tests)]
-        if attempts and any("(?=" in test.argument for test in tests):
-            # A model seldom meets a password rule by chance. Within ASCII, it is cheap enough to mask.
-            terminal = _terminal(shape, tests, suffix)
-            if terminal and self._probe(terminal) is None:
-                narrowed = _terminal(shape, [*tests, _ASCII], suffix)
-                if narrowed and self._probe(narrowed):
-                    return narrowed
         if tests:
             unbounded = replace(shape, low=0, high=math.inf)
-            attempts += [(unbounded, tests), (unbounded, tests[:1]), (shape, [])]
+            relaxed = [test._replace(is_relaxed=test.expected) for test in tests]
+            attempts += [(unbounded, tests), (unbounded, relaxed), (unbounded, tests[:1]), (shape, [])]
         attempts.append((replace(shape, excluded_values=()), []))
         for kept, kept_tests in attempts:
             terminal = _terminal(kept, kept_tests, suffix)
             found = terminal is not None and (_is_plain(kept, kept_tests) or self._probe(terminal))
             if found is not None:
                 break
-        dropped = [test.keyword for test in tests[len(kept_tests) :]]
+        dropped = [test.keyword for test in tests if test not in kept_tests]
         dropped += ["minLength"] * (kept.low != shape.low) + ["maxLength"] * (kept.high != shape.high)
         dropped += ["not"] * (kept.excluded_values != shape.excluded_values)
         notes += [Note(shape.path, keyword) for keyword in dropped if found]
@@ -90,7 +83,7 @@ def _language(test: Test) -> Language:
     pattern = test.argument if test.keyword == "pattern" else FORMAT_PATTERNS.get(test.argument)
     if pattern is None:
         return Language(ANY_TEXT, is_exact=False)
-    return translate(pattern, to_exclude=not test.expected)
+    return translate(pattern, to_exclude=not test.expected, relaxed=test.is_relaxed)
 
 
 def _is_plain(shape: String, tests: list[Test]) -> bool:

@@ -45,7 +45,7 @@ class Subtractor:
         """The same values as shapes that exclude nothing. What cannot be taken out is left to the check."""
         if not any(shape.excluded for shape in shapes):
             return shapes
-        spare = limits.MAX_UNION_WEIGHT - weight(shapes)
+        spare = self._expander.max_weight - weight(shapes)
         settled = []
         pending = shapes[::-1]
         while pending:
@@ -66,11 +66,15 @@ class Subtractor:
                 settled.append(replace(shape, excluded=()) if shape.excluded else shape)
         return settled
 
+    def _spend(self, num_steps: int) -> None:
+        if not self._budget.spend(num_steps):
+            raise _InexpressibleError
+
     def _without(self, shape: Shape, node: Node, origin: Note, depth: int, spare: int) -> list[Shape] | None:
         """The parts of the shape outside the node, or None if that is all of it."""
-        if not self._budget.spend():
-            raise _InexpressibleError
-        rivals = [other for other in self._expander.shapes(node) if self._overlap(shape, other, depth)]
+        others = self._expander.shapes(node)
+        self._spend(len(others))
+        rivals = [other for other in others if self._overlap(shape, other, depth)]
         if not rivals:
             return None
         pieces = [replace(shape, excluded=())]
@@ -81,18 +85,19 @@ class Subtractor:
         return pieces
 
     def _difference(self, shape: Shape, other: Shape, origin: Note, depth: int) -> list[Shape]:
+        self._spend(1 + len(other.excluded))
         if not self._overlap(shape, other, depth):
             return [shape]
         if other.unenforced:
             raise _InexpressibleError
         pieces: list[Shape | None] = []
         for outside in _complement(shape, other, origin):
-            if not self._budget.spend(1 + weight([shape]) // 8):
-                raise _InexpressibleError
+            self._spend(1 + weight([shape]) // 8)
             if self._overlap(shape, outside, depth):
                 pieces.append(meet(shape, outside))
         # What `other` itself excludes stays in.
         for exclusion in other.excluded:
+            self._spend(len(self._expander.shapes(exclusion.node)))
             pieces += [meet(shape, s) for s in self._expander.shapes(exclusion.node) if self._overlap(shape, s, depth)]
         return [piece for piece in pieces if piece]
 

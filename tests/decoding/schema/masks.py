@@ -60,3 +60,7 @@ class Mask:
             matcher.consume([token_id])
             text += self.vocabulary.spell(token_id)
         return None
+
+
+def obj(properties, required=(), **keywords):
+    return {"type": "object", "properties": properties, "required": list(required), **keywords}
