@@ -18,8 +18,9 @@ from typing import Any
 
 from transformers import AutoTokenizer
 
+from decoding.constraints.constraint import GrammarError
 from decoding.constraints.lark import LarkBuilder, literal
-from decoding.constraints.matcher import GrammarError, Matcher
+from decoding.constraints.matcher import Matcher
 from decoding.constraints.schema import Schema, SchemaError
 from decoding.vocabulary import Vocabulary
 

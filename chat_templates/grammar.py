@@ -7,50 +7,53 @@ import hashlib
 import json
 import logging
 import threading
+import time
 from collections import OrderedDict
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from chat_templates.formats.hermes import HermesFormat
 from chat_templates.markers import Thinking
-from chat_templates.request import JsonAnswer, RequestError, Tool, TurnRequest
-from decoding.constraints.lark import LarkBuilder
-from decoding.constraints.matcher import GrammarError, Matcher
+from chat_templates.request import JsonAnswer, PatternAnswer, RequestError, Tool, ToolChoice, TurnRequest
+from chat_templates.runaways import stuck_tools
+from decoding.constraints.constraint import Constraint, GrammarError
 from decoding.constraints.schema import Schema, SchemaError
-from decoding.vocabulary import Vocabulary
+from decoding.constraints.writer import GrammarWriter
 
 logger = logging.getLogger(__name__)
 
+MAX_TOOLS = 1024
+MAX_COMPILE_S = 10
 _MAX_CACHED_GRAMMARS = 64
 _ANY_OBJECT: dict[str, Any] = {"type": "object", "additionalProperties": True}
 # Between the parts of a turn that has no free text.
-_GAP = r"/[ \n]{1,4}/?"
+_GAP = r"[ \n]{1,4}"
 
 
 @dataclass(frozen=True)
 class TurnGrammar:
-    matcher: Matcher | None  # None leaves the model free
+    matcher: Constraint | None  # None leaves the model free
     tool_schemas: dict[str, Schema]  # of the tools that may be called
     answer_schema: Schema | None
+    held_schemas: frozenset[Schema]  # wider in the mask than they are: nothing is sent before the check
     topic: str  # equal for turns whose replies are likely to look alike
 
 
 class GrammarCompiler:
     """May be called from several threads."""
 
-    def __init__(self, call_format: HermesFormat, vocabulary: Vocabulary) -> None:
+    def __init__(self, call_format: HermesFormat, new_writer: Callable[[], GrammarWriter]) -> None:
         self._format = call_format
-        self._vocabulary = vocabulary
+        self._new_writer = new_writer
         self._cache: OrderedDict[tuple[Any, ...], TurnGrammar] = OrderedDict()
         self._lock = threading.Lock()
 
     def compile(self, request: TurnRequest, thinking: Thinking | None) -> TurnGrammar:
         # As JSON, which keeps the order of keys and tells true from 1.
-        described = [
-            [(t.name, t.parameters, t.is_strict) for t in request.tools],
-            request.answer and vars(request.answer),
-        ]
-        topic = hashlib.sha256(json.dumps(described).encode()).hexdigest()
+        tools = [(tool.name, tool.parameters, tool.is_strict) for tool in request.tools]
+        topic = hashlib.sha256(json.dumps([tools, request.answer and vars(request.answer)]).encode()).hexdigest()
+        request = replace(request, tool_choice=_without_stuck_tools(request))
         key = (topic, request.tool_choice, thinking)
         with self._lock:
             if key in self._cache:
@@ -65,41 +68,67 @@ class GrammarCompiler:
 
     def _compile(self, request: TurnRequest, thinking: Thinking | None, topic: str) -> TurnGrammar:
         tool_schemas = _callable_tools(request)
-        answer_schema = None if request.answer is None else _answer_schema(request.answer)
-        if not request.tools and answer_schema is None:
-            return TurnGrammar(None, {}, None, topic)
-        builder = LarkBuilder()
-        body = builder.rule(self._body(builder, request, tool_schemas, answer_schema))
-        if thinking is not None:
-            thought = f"{thinking.closer.text_through(builder)} {_GAP}"
-            body = f"{thought} {body}" if thinking.is_open else f"({thinking.opener.expression} {thought})? {body}"
+        if not request.tools and request.answer is None:
+            return TurnGrammar(None, {}, None, frozenset(), topic)
+        if tool_schemas and isinstance(request.answer, PatternAnswer):
+            raise RequestError(f"A {request.answer.kind} constraint cannot be combined with tool calls.", "answer")
+        writer = self._new_writer()
+        schemas, answer_schema, answer = list(tool_schemas.values()), None, None
         try:
-            matcher = Matcher.compile(builder.build(body), self._vocabulary)
+            if isinstance(request.answer, JsonAnswer):
+                answer_schema = _answer_schema(request.answer)
+                schemas.append(answer_schema)
+                answer = writer.json(answer_schema)
+            elif request.answer is not None:
+                answer = _write_pattern(writer, request.answer)
+            body = writer.group(self._body(writer, request.tool_choice, tool_schemas, answer))
+            if thinking is not None:
+                thought = f"{thinking.closer.write_after_text(writer)} {writer.regex(_GAP)}?"
+                body = (
+                    f"{thought} {body}" if thinking.is_open else f"({thinking.opener.write(writer)} {thought})? {body}"
+                )
+            matcher = writer.compile(body)
         except GrammarError as error:
-            message = f"The schemas do not compile to a grammar: {error}"
+            message = f"The constraint does not compile: {error}"
             raise RequestError(message, "tools" if tool_schemas else "answer") from None
-        return TurnGrammar(matcher, tool_schemas, answer_schema, topic)
+        held = frozenset(schema for schema in schemas if not writer.enforces(schema))
+        return TurnGrammar(matcher, tool_schemas, answer_schema, held, topic)
 
-    def _body(
-        self, builder: LarkBuilder, request: TurnRequest, tool_schemas: dict[str, Schema], answer: Schema | None
-    ) -> str:
-        opener, choice = self._format.opener, request.tool_choice
-        if not tool_schemas:
-            return opener.text_without(builder) if answer is None else answer.add_to(builder)
-        rest = builder.rule(self._format.grammar({name: s.add_to(builder) for name, s in tool_schemas.items()}))
+    def _body(self, writer: GrammarWriter, choice: ToolChoice, schemas: dict[str, Schema], answer: str | None) -> str:
+        opener = self._format.opener
+        if not schemas:
+            return answer or writer.text_without(opener.text)
+        rest = writer.group(self._format.grammar(writer, {name: writer.json(s) for name, s in schemas.items()}))
         if choice.mode == "auto" and answer is None:
-            text, call = opener.text_without(builder), f"{opener.text_through(builder)} {rest}"
+            text, call = writer.text_without(opener.text), f"{opener.write_after_text(writer)} {rest}"
             return f"({call})* {text}" if choice.is_parallel else f"{call} | {text}"
-        calls = f"{opener.expression} {rest}"
+        calls = f"{opener.write(writer)} {rest}"
         if choice.is_parallel:
             # A newline may also end the turn. If it had to lead to a call, the mask would invent one.
-            calls = f"({calls} {_GAP})+"
-        return calls if choice.mode == "required" or answer is None else f"{calls} | {answer.add_to(builder)}"
+            calls = f"({calls} {writer.regex(_GAP)}?)+"
+        return calls if choice.mode == "required" or answer is None else f"{calls} | {answer}"
+
+
+def _without_stuck_tools(request: TurnRequest) -> ToolChoice:
+    choice = request.tool_choice
+    if choice.max_repeats is None or not (stuck := stuck_tools(request.messages, choice.max_repeats)):
+        return choice
+    allowed = [tool.name for tool in request.tools] if choice.names is None else choice.names
+    names = tuple(name for name in allowed if name not in stuck)
+    if choice.mode == "required" and not names:
+        raise RequestError("A call is required, but 'max_repeated_calls' has masked every allowed tool.", "tool_choice")
+    return replace(choice, names=names)
 
 
 def _callable_tools(request: TurnRequest) -> dict[str, Schema]:
+    if len(request.tools) > MAX_TOOLS:
+        raise RequestError(f"There are {len(request.tools)} tools, and the limit is {MAX_TOOLS}.", "tools")
     choice, schemas = request.tool_choice, {}
+    # This thread's own time, so that the limit does not depend on how busy the server is.
+    deadline = time.thread_time() + MAX_COMPILE_S
     for index, tool in enumerate(request.tools):
+        if time.thread_time() > deadline:
+            raise RequestError(f"The tools' schemas take more than {MAX_COMPILE_S} s to compile.", "tools")
         schema = _tool_schema(tool, index)
         if choice.mode != "none" and (choice.names is None or tool.name in choice.names) and schema.is_satisfiable:
             schemas[tool.name] = schema
@@ -115,9 +144,8 @@ def _tool_schema(tool: Tool, index: int) -> Schema:
         raise RequestError(f"Invalid schema for tool '{tool.name}': {error}", "tools", index=index) from None
     if not schema.is_satisfiable:
         logger.warning("Tool %r is masked out: no arguments satisfy its schema", tool.name)
-    for note in schema.notes:
-        if note.kind == "unsatisfiable" and schema.is_satisfiable:
-            logger.warning("Tool %r: %r is masked out, as no value satisfies it", tool.name, note.path)
+    elif paths := [note.path for note in schema.notes if note.kind == "unsatisfiable"]:
+        logger.warning("Tool %r has properties that no value satisfies, which are masked out: %r", tool.name, paths)
     return schema
 
 
@@ -129,3 +157,8 @@ def _answer_schema(answer: JsonAnswer) -> Schema:
     if not schema.is_satisfiable:
         raise RequestError("No value satisfies the schema for the answer.", "answer")
     return schema
+
+
+def _write_pattern(writer: GrammarWriter, answer: PatternAnswer) -> str:
+    write = {"regex": writer.regex, "choice": writer.literal, "grammar": writer.context_free}[answer.kind]
+    return writer.group(" | ".join(map(write, answer.sources)))

@@ -14,7 +14,7 @@ def template_messages(request: TurnRequest) -> list[dict[str, Any]]:
     num_leading = next((i for i, message in enumerate(messages) if message.role != "system"), len(messages))
     # Later system messages stay in place: moving them up would spoil the prefix cache.
     instructions = [message.content for message in messages[:num_leading]]
-    if request.answer is not None:
+    if isinstance(request.answer, JsonAnswer):
         instructions.append(_describe(request.answer, has_tools=bool(request.tools)))
     system = [Message("system", "\n\n".join(instructions))] if instructions else []
     return [_as_dict(message) for message in system + messages[num_leading:]]
@@ -56,7 +56,7 @@ def _as_dict(message: Message) -> dict[str, Any]:
         fields["reasoning_content"] = message.reasoning
     if message.calls:
         fields["tool_calls"] = [
-            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": _decode(c.arguments)}}
+            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": decode_arguments(c.arguments)}}
             for c in message.calls
         ]
     if message.role == "tool":
@@ -64,7 +64,7 @@ def _as_dict(message: Message) -> dict[str, Any]:
     return fields
 
 
-def _decode(arguments: str) -> dict[str, Any]:
+def decode_arguments(arguments: str) -> dict[str, Any]:
     """Templates need a mapping. Arguments that are not one stay visible, so that the model can correct them."""
     try:
         decoded = from_json(arguments.strip() or "{}")

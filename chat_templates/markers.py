@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass
 
-from decoding.constraints import lark
-from decoding.constraints.lark import LarkBuilder
+from decoding.constraints.writer import GrammarWriter
 from decoding.vocabulary import Vocabulary
-
-ANY_TEXT = "/(?s:.*)/"
 
 
 @dataclass(frozen=True)
@@ -21,23 +18,18 @@ class Marker:
         return cls(text, vocabulary.control_ids.get(text))
 
     @property
-    def expression(self) -> str:
-        return lark.literal(self.text) if self.token_id is None else lark.token(self.token_id)
-
-    @property
     def spelling(self) -> bytes:
         """How the parser sees it. No ordinary token holds the byte 0xFF, so none can imitate a control token."""
         return self.text.encode() if self.token_id is None else b"\xff" + self.text.encode()
 
-    def text_without(self, builder: LarkBuilder) -> str:
-        """Free text, maybe none, that does not spell this marker."""
-        return builder.terminal(f"/(?s:.+)/ & ~({ANY_TEXT} {lark.literal(self.text)} {ANY_TEXT})") + "?"
+    def write(self, writer: GrammarWriter) -> str:
+        return writer.literal(self.text) if self.token_id is None else writer.token(self.token_id)
 
-    def text_through(self, builder: LarkBuilder) -> str:
+    def write_after_text(self, writer: GrammarWriter) -> str:
         """Free text, maybe none, and then this marker."""
         if self.token_id is None:
-            return builder.rule(f"{ANY_TEXT} {self.expression}", "[lazy]")
-        return f"{self.text_without(builder)} {self.expression}"
+            return writer.text_through(self.text)
+        return f"{writer.text_without(self.text)} {self.write(writer)}"
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+TOOL_NAME_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
+
 Role = Literal["system", "user", "assistant", "tool"]
 # What a RequestError can blame. Each protocol has its own name for these.
 Subject = Literal["messages", "tools", "tool_choice", "answer", "template_options", "logit_bias"]
@@ -47,6 +49,7 @@ class ToolChoice:
     mode: Literal["none", "auto", "required"] = "auto"
     names: tuple[str, ...] | None = None  # None allows every tool; the prompt shows them all either way
     is_parallel: bool = True
+    max_repeats: int | None = None  # a tool is masked once the history ends in this many equal calls and results
 
 
 @dataclass(frozen=True)
@@ -59,11 +62,19 @@ class JsonAnswer:
 
 
 @dataclass(frozen=True)
+class PatternAnswer:
+    """The turn's text must match a regular expression, be one of some texts, or fit a GBNF or Lark grammar."""
+
+    kind: Literal["regex", "choice", "grammar"]
+    sources: tuple[str, ...]  # one, unless they are choices
+
+
+@dataclass(frozen=True)
 class TurnRequest:
     messages: tuple[Message, ...]
     tools: tuple[Tool, ...] = ()
     tool_choice: ToolChoice = field(default_factory=ToolChoice)
-    answer: JsonAnswer | None = None
+    answer: JsonAnswer | PatternAnswer | None = None
     stop_strings: tuple[str, ...] = ()
     stop_token_ids: frozenset[int] = frozenset()
     streams_arguments: bool = False  # send a call's fragments before it is complete and checked

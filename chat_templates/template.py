@@ -40,7 +40,6 @@ class ChatTemplate:
         self._vocabulary = vocabulary
         self._escaper = Escaper(vocabulary)
         self._max_tokens = max_tokens
-        self._max_token_bytes = max(map(len, vocabulary.token_bytes))
         # Options must not reach the renderer's own parameters, such as `chat_template`.
         parameters = inspect.signature(tokenizer.apply_chat_template).parameters
         self._reserved_options = {
@@ -75,7 +74,7 @@ class ChatTemplate:
             cause = self._escaper.unescape(str(error))
             raise RequestError(f"The model's chat template refuses this conversation: {cause}", "messages") from None
         # A bound that needs no tokenizer, so that a huge prompt is refused quickly.
-        self._check_length(len(self._escaper.unescape(text)) // self._max_token_bytes, "at least ")
+        self._check_length(len(self._escaper.unescape(text)) // self._vocabulary.max_token_bytes, "at least ")
         token_ids = self._escaper.encode(text)
         self._check_length(len(token_ids))
         return Prompt(token_ids, self._thinking(text, request))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from decoding.constraints.matcher import Matcher
+from decoding.constraints.constraint import Constraint
 from decoding.sampling import Logprobs, Sampling
 
 FinishReason = Literal["stop", "length"]
@@ -16,10 +16,12 @@ class Job:
     prompt_ids: list[int]
     max_tokens: int
     sampling: Sampling
-    matcher: Matcher | None = None  # at the grammar's start; the engine works on copies
+    matcher: Constraint | None = None  # the engine works on copies
     topic: str = ""  # earlier replies on the same topic feed the drafts
     min_tokens: int = 0
-    ignore_end: bool = False  # go on past an end token; a grammar still ends where it ends
+    ignore_end: bool = False  # go on past an end token; only without a matcher
+    # The reply's opening, if it is being resumed. `max_tokens` counts it, and the matcher stands after it.
+    reply_ids: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,9 @@
 import json
 import re
 import secrets
+from bisect import bisect_left
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 from llguidance import LLTokenizer
@@ -39,6 +41,7 @@ class Vocabulary:
         self.token_bytes = [self.grammar_tokenizer.decode_bytes([i]) for i in range(tokenizer.get_vocab_size())]
         for control in controls:
             self.token_bytes[control["id"]] = b"" if control["special"] else control["content"].encode()
+        self.max_token_bytes = max(map(len, self.token_bytes))
 
     def alias(self, control_name: str) -> str:
         """The text that `encode` turns into this control token. It must never reach a client."""
@@ -47,6 +50,22 @@ class Vocabulary:
     def encode(self, text: str) -> list[int]:
         # The batch call releases the GIL, so a long prompt does not stall the engine's thread.
         return self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
+
+    def overlapping(self, text: bytes) -> list[int]:
+        """The tokens that the text begins with, and those that begin with the text."""
+        ranked = self._ranked
+        bounds = [
+            (text[:length], text[:length] + b"\0") for length in range(1, min(len(text), self.max_token_bytes + 1))
+        ]
+        return [
+            token_id
+            for low, high in [*bounds, (text, text + b"\xff")]
+            for _, token_id in ranked[bisect_left(ranked, (low,)) : bisect_left(ranked, (high,))]
+        ]
+
+    @cached_property
+    def _ranked(self) -> list[tuple[bytes, int]]:
+        return sorted((text, token_id) for token_id, text in enumerate(self.token_bytes) if text)
 
     def spell(self, token_id: int) -> bytes:
         """Like `token_bytes`, but a special token goes by its name."""

@@ -35,7 +35,7 @@ def load_service(options: Namespace) -> TurnService:
     )
     logger.info("%s; context of %d tokens; KV pool of %d tokens", template.description, max_length, pool_tokens)
     engine = EngineClient(Worker(Engine(runner, vocabulary, settings)))
-    return TurnService(engine, template, vocabulary, checkpoint.default_sampling, max_length)
+    return TurnService(engine, template, vocabulary, checkpoint.default_sampling, max_length, options.grammar_engine)
 
 
 def _start_runner(checkpoint: Checkpoint, options: Namespace) -> tuple[Runner, int]:

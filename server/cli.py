@@ -13,7 +13,12 @@ DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 def main() -> None:
     options = _parser().parse_args()
     try:
-        from server.serve import serve  # slow, and not needed for --help
+        # Imported here: they are slow, and not needed for --help.
+        if options.command == "check":
+            from server.check import check
+
+            sys.exit(check(options.file))
+        from server.serve import serve
 
         serve(options)
     except StartError as error:
@@ -28,7 +33,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"tooljig {version('tooljig')}")
     commands = parser.add_subparsers(dest="command", required=True)
-    serve = commands.add_parser("serve", help="serve a model")
+    check = commands.add_parser("check", help="report how each tool in a file would be enforced")
+    check.add_argument("file", help="OpenAI, Anthropic or MCP tools, a request, or a bare schema; - reads the input")
+    _add_serve_options(commands.add_parser("serve", help="serve a model"))
+    return parser
+
+
+def _add_serve_options(serve: argparse.ArgumentParser) -> None:
     add = serve.add_argument
     add("model", nargs="?", default=DEFAULT_MODEL, help="a hub name or a folder (default: %(default)s)")
 
@@ -61,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--no-drafts", action="store_true", help="do not guess tokens ahead")
     add("--no-prefix-cache", action="store_true", help="compute every prompt from its start")
-    return parser
+    add("--grammar-engine", default="llguidance", choices=["llguidance", "outlines"], help="default: %(default)s")
 
 
 def _count(text: str) -> int:

@@ -12,4 +12,4 @@ class ApiError(Exception):
 
 
 class StartError(Exception):
-    """The server cannot start. The message is one line, with the cause and what to change."""
+    """The command cannot start. The message is one line, with the cause and what to change."""

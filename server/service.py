@@ -5,15 +5,18 @@ import secrets
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
-from chat_templates.events import Event, TokenScore, TurnEnd
+from chat_templates.events import Event, TurnEnd
 from chat_templates.grammar import GrammarCompiler, TurnGrammar
 from chat_templates.parser import TurnParser
 from chat_templates.request import RequestError, TurnRequest
 from chat_templates.template import ChatTemplate, Prompt
-from decoding.job import FinishReason, Job
-from decoding.sampling import Logprobs, Sampling
+from chat_templates.turn import Turn
+from decoding.constraints.engines import writer_factory
+from decoding.job import Job
+from decoding.sampling import Sampling
 from decoding.vocabulary import Vocabulary
 from server.engine_client import EngineClient
 
@@ -47,11 +50,12 @@ class TurnService:
         vocabulary: Vocabulary,
         default_sampling: Sampling,
         max_length: int,
+        grammar_engine: str,
     ) -> None:
         self.engine = engine
         self.max_length = max_length
         self._template = template
-        self._compiler = GrammarCompiler(template.call_format, vocabulary)
+        self._compiler = GrammarCompiler(template.call_format, writer_factory(grammar_engine, vocabulary))
         self._vocabulary = vocabulary
         self._default_sampling = default_sampling
 
@@ -99,38 +103,23 @@ class TurnService:
             grammar.matcher,
             grammar.topic,
             generation.min_tokens,
-            generation.ignore_end,
+            generation.ignore_end and grammar.matcher is None,
         )
         # Far apart, so that the second choice of seed 1 is not the first choice of seed 2.
         seeds = [sampling.seed + index * 0xD1B54A32D192ED03 for index in range(generation.num_choices)]
         return PreparedTurn(request, prompt, grammar, [replace(job, sampling=replace(sampling, seed=s)) for s in seeds])
 
-    async def _run_choice(self, turn: PreparedTurn, job: Job) -> AsyncGenerator[list[Event]]:
-        call_format, vocabulary = self._template.call_format, self._vocabulary
-        parser = TurnParser(turn.request, turn.grammar, turn.prompt.thinking, call_format, vocabulary)
-        num_tokens = 0
-        async with aclosing(self.engine.generate(job)) as outputs:
-            async for output in outputs:
-                events: list[Event] = []
-                reason: FinishReason | None = output.finish_reason
-                for index, token_id in enumerate(output.token_ids):
-                    num_tokens += 1
-                    if token_id in vocabulary.end_ids:
-                        continue
-                    if output.logprobs:
-                        events.append(self._score(token_id, output.logprobs[index]))
-                    events += parser.feed(token_id)
-                    if parser.has_stopped:
-                        reason = "stop"
+    async def _run_choice(self, prepared: PreparedTurn, job: Job) -> AsyncGenerator[list[Event]]:
+        request, grammar, thinking = prepared.request, prepared.grammar, prepared.prompt.thinking
+        new_parser = partial(TurnParser, request, grammar, thinking, self._template.call_format, self._vocabulary)
+        turn = Turn(job, new_parser, self._vocabulary)
+        while True:
+            async with aclosing(self.engine.generate(job)) as outputs:
+                async for output in outputs:
+                    if events := turn.read(output):
+                        yield events
+                    if turn.has_ended:
+                        return
+                    if turn.failure is not None:
                         break
-                if reason is not None:
-                    events += parser.finish(reason)
-                    ending = "calls" if reason == "stop" and parser.num_calls else reason
-                    yield [*events, TurnEnd(ending, num_tokens, parser.num_reasoning_tokens, output.num_cached_tokens)]
-                    return
-                if events:
-                    yield events
-
-    def _score(self, token_id: int, logprobs: Logprobs) -> TokenScore:
-        spell = self._vocabulary.spell
-        return TokenScore(spell(token_id), logprobs.chosen, [(spell(i), logprob) for i, logprob in logprobs.top])
+            job = await asyncio.to_thread(turn.resume)

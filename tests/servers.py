@@ -1,5 +1,6 @@
 """Starts the real `tooljig serve` command for tests."""
 
+import json
 import os
 import re
 import subprocess
@@ -55,6 +56,24 @@ def serving(*arguments, **environment):
         finally:
             process.kill()
             process.wait()
+
+
+def chunks(server, request):
+    reply = server.post(request | {"stream": True})
+    assert reply.headers["content-type"].startswith("text/event-stream")
+    *frames, done, rest = reply.text.split("\n\n")
+    assert (done, rest) == ("data: [DONE]", "")
+    return [json.loads(frame.removeprefix("data: ")) for frame in frames]
+
+
+def strict_json(text):
+    def without_repeats(pairs):
+        assert len(dict(pairs)) == len(pairs), text
+        return dict(pairs)
+
+    value = json.loads(text, object_pairs_hook=without_repeats)
+    json.dumps(value, allow_nan=False)
+    return value
 
 
 def tool(name, parameters=None, **fields):

@@ -2,11 +2,14 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from benchmarks.gpu.workload import Exchange
 from chat_templates.grammar import GrammarCompiler
 from chat_templates.template import ChatTemplate
+from decoding.constraints.constraint import Constraint
+from decoding.constraints.guidance import GuidanceWriter
 from decoding.constraints.matcher import Matcher
 from decoding.engine.engine import Engine
 from decoding.job import Job
@@ -23,7 +26,7 @@ class Recording(NamedTuple):
 def record(exchanges: list[Exchange], tokenizer: Any, vocabulary: Vocabulary, max_length: int) -> list[Recording]:
     """Prompts and grammars are the server's own."""
     template = ChatTemplate(tokenizer, vocabulary, max_length)
-    compiler = GrammarCompiler(template.call_format, vocabulary)
+    compiler = GrammarCompiler(template.call_format, partial(GuidanceWriter, vocabulary))
     recordings = []
     for index, (request, reply) in enumerate(exchanges):
         prompt = template.render(request)
@@ -35,7 +38,7 @@ def record(exchanges: list[Exchange], tokenizer: Any, vocabulary: Vocabulary, ma
     return recordings
 
 
-def _tokenize(reply: str, matcher: Matcher, vocabulary: Vocabulary) -> list[int]:
+def _tokenize(reply: str, matcher: Constraint, vocabulary: Vocabulary) -> list[int]:
     """The tokenizer's own split wherever the model picks, and the grammar's wherever it forces."""
     token_ids = matcher.take_forced()
     while rest := reply.encode()[sum(len(vocabulary.spell(token_id)) for token_id in token_ids) :].decode():
@@ -81,7 +84,7 @@ class _UnforcedMatcher(Matcher):
 
 def without_forcing(recording: Recording) -> Recording:
     job = recording.job
-    assert job.matcher is not None
+    assert isinstance(job.matcher, Matcher)
     return recording._replace(job=replace(job, matcher=_UnforcedMatcher(job.matcher._inner)))
 
 

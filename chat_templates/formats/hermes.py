@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from chat_templates.markers import Marker
-from decoding.constraints.lark import literal
+from decoding.constraints.writer import GrammarWriter
 from decoding.vocabulary import Vocabulary
 
 _OPENER, _CLOSER = "<tool_call>", "</tool_call>"
@@ -33,10 +33,11 @@ class HermesFormat:
     def write(name: str, arguments: str) -> str:
         return f"{_OPENER}{_BEFORE_NAME}{name}{_AFTER_NAME}{arguments}{_AFTER_ARGUMENTS}{_CLOSER}"
 
-    def grammar(self, arguments_by_name: Mapping[str, str]) -> str:
+    def grammar(self, writer: GrammarWriter, arguments_by_name: Mapping[str, str]) -> str:
         """An expression for all that follows the opener, given one for each tool's arguments."""
+        literal = writer.literal
         tools = " | ".join(f"{literal(name + _AFTER_NAME)} {rule}" for name, rule in arguments_by_name.items())
-        return f"{literal(_BEFORE_NAME)} ({tools}) {literal(_AFTER_ARGUMENTS)} {self.closer.expression}"
+        return f"{literal(_BEFORE_NAME)} ({tools}) {literal(_AFTER_ARGUMENTS)} {self.closer.write(writer)}"
 
     def read(self, text: bytearray) -> CallParts | None:
         """Split what has followed the opener so far. None until the name is known."""

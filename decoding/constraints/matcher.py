@@ -1,22 +1,18 @@
-"""A position in a grammar: which tokens may come next, and which must."""
+"""A position in an llguidance grammar."""
 
 from llguidance import LLMatcher, LLParserLimits
 
+from decoding.constraints.constraint import GrammarError
 from decoding.vocabulary import Vocabulary
 
 # Verbose errors quote the whole grammar and the reply so far.
 _LIMITS = LLParserLimits(verbose_errors=False)
 
 
-class GrammarError(Exception):
-    """A grammar does not compile, or has run into one of llguidance's limits."""
-
-
 class Matcher:
-    """llguidance's matcher, with its error flag turned into exceptions.
+    """llguidance's matcher as a `Constraint`, with its error flag turned into exceptions.
 
-    There is no way back: after llguidance's `rollback`, a stale mask can admit an invalid token.
-    Keep a `copy` instead, which takes microseconds.
+    Its `rollback` is left out: after one, a stale mask can admit an invalid token.
     """
 
     __slots__ = ("_inner",)
@@ -37,7 +33,6 @@ class Matcher:
         return self._inner.validate_tokens([token_id]) == 1
 
     def mask(self) -> bytes:
-        """One bit for each token id, lowest bit first, set where the token is allowed."""
         mask = self._inner.compute_bitmask()
         self._raise_if_failed()
         return mask
@@ -47,7 +42,6 @@ class Matcher:
             self._raise_if_failed()
 
     def take_forced(self) -> list[int]:
-        """Consume and return the tokens that must come next. A tail that could merge with more text stays."""
         forced = self._inner.compute_ff_tokens()
         if forced:
             self.consume(forced)
@@ -55,7 +49,6 @@ class Matcher:
 
     @property
     def is_finished(self) -> bool:
-        """Whether only an end token can follow."""
         self._raise_if_failed()
         return self._inner.is_stopped()
 

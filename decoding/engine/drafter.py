@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from decoding.constraints.matcher import Matcher
+from decoding.constraints.constraint import Constraint
 from decoding.engine.guesser import Guess, Guesser
 from decoding.engine.sequence import Move, Sequence
 
@@ -16,7 +16,7 @@ class Fork:
     """A position at which the model picks. The pick alone decides: a guess only prepares the next fork."""
 
     position: int
-    matcher: Matcher | None
+    matcher: Constraint | None
     guess: Guess | None = None
     move: Move | None = None  # what follows if the pick equals the guess
 

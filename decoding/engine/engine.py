@@ -5,7 +5,7 @@ import logging
 import time
 from dataclasses import dataclass
 
-from decoding.constraints.matcher import GrammarError
+from decoding.constraints.constraint import GrammarError
 from decoding.engine.drafter import MAX_DRAFT_TOKENS, Fork, draft
 from decoding.engine.guesser import Experience, Guesser
 from decoding.engine.pages import PagePool
@@ -48,7 +48,7 @@ class Engine:
         self.counts = EngineCounts()
         self.max_length = runner.num_pages * runner.page_size
         self._experience = Experience(vocabulary)
-        self._cost = StepCost()
+        self.cost = StepCost()
         self._sequences: dict[int, Sequence] = {}
         self._guessers: dict[int, Guesser] = {}
         self._outputs: list[Output] = []
@@ -91,7 +91,7 @@ class Engine:
             drafted_ids: list[int] = []
             if stop == len(sequence.token_ids):
                 fair_share = 2 * spare_tokens // (len(planned) - index + 1)
-                forks, drafted_ids = self._draft(sequence, fair_share, self._cost.fixed_in_tokens / len(planned))
+                forks, drafted_ids = self._draft(sequence, fair_share, self.cost.fixed_in_tokens / len(planned))
                 spare_tokens -= len(drafted_ids)
                 self.counts.drafted_tokens += len(drafted_ids)
             parts.append(Part(sequence, stop, forks, drafted_ids))
@@ -129,7 +129,7 @@ class Engine:
             else:
                 self.pool.publish(sequence.table, sequence.token_ids, sequence.num_computed)
                 self._deliver(output)
-        self._cost.record(num_rows, time.perf_counter() - started)
+        self.cost.record(num_rows, time.perf_counter() - started)
         self.counts.steps += 1
         self.counts.computed_tokens += num_rows
 

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from decoding.constraints.matcher import Matcher
+from decoding.constraints.constraint import Constraint
 from decoding.engine.sequence import Sequence
 from decoding.vocabulary import Vocabulary
 
@@ -73,7 +73,7 @@ class Guesser:
         landmark = recent_ids[-len(token_ids) - 1 :] if len(token_ids) > 1 else context.landmark
         return Context(recent_ids, (context.recent_text + text)[-_COPY_LENGTHS[-1] :], landmark)
 
-    def guess(self, context: Context, matcher: Matcher | None) -> Guess | None:
+    def guess(self, context: Context, matcher: Constraint | None) -> Guess | None:
         recalled = self._recall(context, matcher)
         if recalled is not None and recalled.chance > _SURE:
             return recalled
@@ -99,7 +99,7 @@ class Guesser:
             self._offsets.append(len(self._text))
         self.context = self.after(self.context, token_ids)
 
-    def _recall(self, context: Context, matcher: Matcher | None) -> Guess | None:
+    def _recall(self, context: Context, matcher: Constraint | None) -> Guess | None:
         """The likeliest legal token, blending what followed this place as each key sees it."""
         chances: dict[int, float] = {}
         is_legal: dict[int, bool] = {}
@@ -126,7 +126,9 @@ class Guesser:
         if not chances:
             return None
         token_id = max(chances, key=chances.__getitem__)
-        return self._rate(token_id, (first_order, int(chances[token_id] * 8), bool(context.landmark)), chances[token_id])
+        return self._rate(
+            token_id, (first_order, int(chances[token_id] * 8), bool(context.landmark)), chances[token_id]
+        )
 
     def _copy(self, context: Context, recalled: Guess | None) -> Guess | None:
         """What followed the longest match of the reply's end. On bytes: a quoted word splits differently."""
@@ -154,7 +156,13 @@ class Guesser:
         ids, landmark = context.recent_ids, context.landmark
         if not ids:
             return (ids,)
-        return (ids, (landmark, ids[-2:]), (landmark, ids[-1]), (ids[-2:],), (landmark, self._experience.shapes[ids[-1]]))
+        return (
+            ids,
+            (landmark, ids[-2:]),
+            (landmark, ids[-1]),
+            (ids[-2:],),
+            (landmark, self._experience.shapes[ids[-1]]),
+        )
 
     def _rate(self, token_id: int, kind: Hashable, prior: float) -> Guess:
         right, total = self._experience.records.get(kind, (0.0, 0.0))

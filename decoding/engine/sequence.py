@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from decoding.constraints.matcher import Matcher
+from decoding.constraints.constraint import Constraint
 from decoding.engine.pages import PageTable
 from decoding.job import FinishReason, Job, Output
 from decoding.sampling import Logprobs
@@ -13,7 +13,7 @@ class Move:
     """A picked token, the forced tokens behind it, and where they lead."""
 
     token_ids: list[int]
-    matcher: Matcher | None
+    matcher: Constraint | None
     finish_reason: FinishReason | None
 
 
@@ -22,15 +22,15 @@ class Sequence:
         self.job_id = job_id
         self.job = job
         self.end_ids = end_ids
-        self.token_ids = list(job.prompt_ids)
+        self.token_ids = job.prompt_ids + job.reply_ids
         self.num_prompt_tokens = len(job.prompt_ids)
         self.max_length = self.num_prompt_tokens + job.max_tokens
         self.wants_logprobs = job.sampling.num_top_logprobs is not None
         self.num_computed = 0  # tokens whose keys and values are in the pages
-        self.num_reported = self.num_prompt_tokens
+        self.num_reported = len(self.token_ids)
         self.num_cached_tokens: int | None = None  # set when first admitted
         self.table = PageTable()
-        self.matcher: Matcher | None = None
+        self.matcher: Constraint | None = None
         self.finish_reason: FinishReason | None = None
         self.apply(self.move(job.matcher, [], len(self.token_ids)))
 
@@ -43,7 +43,7 @@ class Sequence:
     def is_done(self) -> bool:
         return self.finish_reason is not None and self.num_reported == len(self.token_ids)
 
-    def move(self, matcher: Matcher | None, picked: list[int], position: int) -> Move:
+    def move(self, matcher: Constraint | None, picked: list[int], position: int) -> Move:
         """What follows from picking a token, or none, at this position. Drafts and real picks both use this."""
         token_ids = picked
         has_ended = bool(picked) and picked[0] in self.end_ids

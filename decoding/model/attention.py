@@ -61,7 +61,7 @@ class PagedAttention:
         num_kv_heads = pool.shape[1]
         group = num_heads // num_kv_heads
         # The heads that share a KV head become extra query rows, so that its keys are read once.
-        folded = query.view(1, num_tokens, num_kv_heads, -1).transpose(1, 2).reshape(1, num_kv_heads, -1, head_dim)
+        folded = query.unflatten(1, (num_kv_heads, group)).transpose(0, 1).reshape(1, num_kv_heads, -1, head_dim)
         queries = folded.split([len(segment.token_ids) * group for segment in self._segments], dim=2)
         outputs = []
         for rows, reads in zip(queries, self._plan(layer.window, group), strict=True):

@@ -4,7 +4,9 @@ import json
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, field_validator, model_validator
+from pydantic_core import from_json
 
+from chat_templates.request import TOOL_NAME_PATTERN
 from server.body import Wire
 
 
@@ -38,11 +40,13 @@ def _finite(schema: dict[str, Any]) -> dict[str, Any]:
 
 Content = Annotated[str, BeforeValidator(_join_parts)]
 JsonSchema = Annotated[dict[str, Any], AfterValidator(_finite)]
+SchemaOrText = Annotated[JsonSchema, BeforeValidator(lambda v: from_json(v) if isinstance(v, str) else v)]
+Pattern = Annotated[str, Field(max_length=100_000)]
+Choices = Annotated[list[Annotated[str, Field(max_length=10_000)]], Field(min_length=1, max_length=10_000)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 StopString = Annotated[str, Field(max_length=1024)]
 UseTools = Annotated[None, _refused("this field is deprecated; use 'tools', 'tool_choice' and 'tool_calls'")]
 Unsupported = Annotated[None, _refused("this server does not support it")]
-UseResponseFormat = Annotated[None, _refused("this server does not support it; use 'response_format'")]
 
 
 class CalledFunction(Wire):
@@ -66,7 +70,7 @@ class ChatMessage(Wire):
 
 
 class Function(Wire):
-    name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    name: str = Field(pattern=TOOL_NAME_PATTERN)
     description: str | None = None
     parameters: JsonSchema = {}
     strict: bool = False
@@ -106,6 +110,15 @@ class ResponseFormat(Wire):
     bare_schema: JsonSchema | None = Field(default=None, alias="schema")  # where llama.cpp takes it
 
 
+class StructuredOutputs(Wire):
+    json_schema: SchemaOrText | None = Field(default=None, alias="json")
+    json_object: bool = False
+    regex: Pattern | None = None
+    choice: Choices | None = None
+    grammar: Pattern | None = None
+    structural_tag: Unsupported = None
+
+
 class StreamOptions(Wire):
     include_usage: bool = False
     eager_tool_arguments: bool | None = None
@@ -117,6 +130,7 @@ class ChatRequest(Wire):
     tools: list[FunctionTool] = []
     tool_choice: ChatToolChoice = ChatToolChoice(type="auto")
     parallel_tool_calls: bool = True
+    max_repeated_calls: int | None = Field(None, ge=1)
     response_format: ResponseFormat = ResponseFormat(type="text")
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
@@ -157,15 +171,17 @@ class ChatRequest(Wire):
     chat_template: Unsupported = None
     functions: UseTools = None
     function_call: UseTools = None
-    structured_outputs: UseResponseFormat = None
-    guided_json: UseResponseFormat = None
-    guided_regex: UseResponseFormat = None
-    guided_choice: UseResponseFormat = None
-    guided_grammar: UseResponseFormat = None
-    json_schema: UseResponseFormat = None
-    regex: UseResponseFormat = None
-    ebnf: UseResponseFormat = None
-    grammar: UseResponseFormat = None
+
+    # Constraints, under the names of vLLM, SGLang and llama.cpp.
+    structured_outputs: StructuredOutputs = StructuredOutputs()
+    guided_json: SchemaOrText | None = None
+    guided_regex: Pattern | None = None
+    guided_choice: Choices | None = None
+    guided_grammar: Pattern | None = None
+    json_schema: SchemaOrText | None = None
+    regex: Pattern | None = None
+    ebnf: Pattern | None = None
+    grammar: Pattern | None = None
 
     @field_validator("tool_choice", mode="before")
     @classmethod

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from chat_templates.request import Call, JsonAnswer, Message, Tool, ToolChoice, TurnRequest
+from chat_templates.request import Call, JsonAnswer, Message, PatternAnswer, Tool, ToolChoice, TurnRequest
 from server.errors import ApiError
 from server.openai.chat_request import ChatMessage, ChatRequest, ResponseFormat
 from server.service import Generation
@@ -21,9 +21,9 @@ _SAMPLING_FIELDS = {
 
 
 def turn_request(body: ChatRequest, is_eager_by_default: bool) -> TurnRequest:
-    tools, answer = _tools(body), _answer(body.response_format)
+    tools, answer = _tools(body), find_answer(body)[1]
     if body.continue_final_message and answer is not None:
-        raise ApiError(400, "A message cannot be continued under a 'response_format'.", "continue_final_message")
+        raise ApiError(400, "A message cannot be continued under a constraint on its text.", "continue_final_message")
     options = body.chat_template_kwargs
     if body.reasoning_effort is not None:
         effort = {} if body.reasoning_effort == "none" else {"reasoning_effort": body.reasoning_effort}
@@ -91,10 +91,40 @@ def _tool_choice(body: ChatRequest, tools: tuple[Tool, ...]) -> ToolChoice:
         raise ApiError(400, f"'tool_choice' names '{min(unknown)}', which is not in 'tools'.", "tool_choice")
     if choice.mode == "required" and (not tools or choice.names == ()):
         raise ApiError(400, "'tool_choice' requires a call, but there is no tool to call.", "tool_choice")
-    return choice
+    return replace(choice, max_repeats=body.max_repeated_calls)
 
 
-def _answer(wire: ResponseFormat) -> JsonAnswer | None:
+def find_answer(body: ChatRequest) -> tuple[str, JsonAnswer | PatternAnswer | None]:
+    """The constraint on the reply's text, and the field that gives it."""
+    vllm = body.structured_outputs
+    found: list[tuple[str, JsonAnswer | PatternAnswer]] = []
+    if answer := _response_format(body.response_format):
+        found.append(("response_format", answer))
+    if vllm.json_object:
+        found.append(("structured_outputs.json_object", JsonAnswer()))
+    schemas = {
+        "structured_outputs.json": vllm.json_schema,
+        "guided_json": body.guided_json,
+        "json_schema": body.json_schema,
+    }
+    found += [(name, JsonAnswer(schema)) for name, schema in schemas.items() if schema is not None]
+    regexes = {"structured_outputs.regex": vllm.regex, "guided_regex": body.guided_regex, "regex": body.regex}
+    found += [(name, PatternAnswer("regex", (text,))) for name, text in regexes.items() if text]
+    choices = {"structured_outputs.choice": vllm.choice, "guided_choice": body.guided_choice}
+    found += [(name, PatternAnswer("choice", tuple(texts))) for name, texts in choices.items() if texts]
+    grammars = {
+        "structured_outputs.grammar": vllm.grammar,
+        "guided_grammar": body.guided_grammar,
+        "ebnf": body.ebnf,
+        "grammar": body.grammar,
+    }
+    found += [(name, PatternAnswer("grammar", (text,))) for name, text in grammars.items() if text]
+    if len(found) > 1:
+        raise ApiError(400, f"'{found[0][0]}' and '{found[1][0]}' both constrain the reply; give one.", found[1][0])
+    return found[0] if found else ("response_format", None)
+
+
+def _response_format(wire: ResponseFormat) -> JsonAnswer | None:
     if wire.type == "text":
         return None
     if wire.json_schema is not None:

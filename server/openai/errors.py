@@ -6,25 +6,24 @@ from typing import Any
 from fastapi.responses import JSONResponse
 
 from chat_templates.request import RequestError
-from decoding.constraints.matcher import GrammarError
+from decoding.constraints.constraint import GrammarError
 from decoding.model.sampler import SamplingError
 from server.errors import ApiError
 
 logger = logging.getLogger(__name__)
 
-_PARAMS = {"answer": "response_format", "template_options": "chat_template_kwargs"}
 
-
-def as_api_error(error: Exception) -> ApiError:
+def as_api_error(error: Exception, answer_param: str = "response_format") -> ApiError:
     match error:
         case ApiError():
             return error
         case RequestError(index=None):
-            return ApiError(400, str(error), _PARAMS.get(error.subject, error.subject), error.code)
+            params = {"answer": answer_param, "template_options": "chat_template_kwargs"}
+            return ApiError(400, str(error), params.get(error.subject, error.subject), error.code)
         case RequestError():
             return ApiError(400, str(error), f"tools[{error.index}].function.parameters", error.code)
         case GrammarError():  # not a 5xx: clients would retry what fails the same way each time
-            return ApiError(400, f"The schemas are too complex to enforce: {error}")
+            return ApiError(400, f"The constraint cannot be enforced: {error}")
         case SamplingError():
             return ApiError(500, f"Generation failed: {error}.")
     logger.error("A request failed", exc_info=error)

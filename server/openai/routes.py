@@ -10,6 +10,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
+from chat_templates.request import RequestError
 from server.body import read_body
 from server.disconnect import unless_disconnected
 from server.openai import chat_translate
@@ -44,7 +45,10 @@ def openai_routes(service: TurnService, settings: ApiSettings) -> APIRouter:
         body = await read_body(request, ChatRequest)
         model_name = settings.resolve_model(body.model)
         turn_request = chat_translate.turn_request(body, settings.eager_tool_arguments)
-        turn = await service.prepare(turn_request, chat_translate.generation(body))
+        try:
+            turn = await service.prepare(turn_request, chat_translate.generation(body))
+        except RequestError as error:
+            raise as_api_error(error, answer_param=chat_translate.find_answer(body)[0]) from None
         reply = ChatReply(body, model_name, len(turn.prompt.token_ids))
         if not body.stream:
             return await unless_disconnected(request, respond_whole(turn, reply))

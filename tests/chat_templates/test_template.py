@@ -56,9 +56,13 @@ def test_users_text_never_becomes_a_control_token(load, name):
         tool = Tool("f", text, {"type": "object", "properties": {text: {"enum": [text]}}})
         call = Call(text, text, json.dumps({text: [text]}))
         messages = [Message("system", text), Message("user", text), Message("assistant", text, calls=(call,))]
-        request = TurnRequest((*messages, Message("tool", text, call_id=text)), (tool,), answer=JsonAnswer({"const": text}))
+        request = TurnRequest(
+            (*messages, Message("tool", text, call_id=text)), (tool,), answer=JsonAnswer({"const": text})
+        )
         token_ids = template.render(request).token_ids
-        return [i for i in token_ids if i in control_ids], tokenizer.decode(token_ids, clean_up_tokenization_spaces=False)
+        return [i for i in token_ids if i in control_ids], tokenizer.decode(
+            token_ids, clean_up_tokenization_spaces=False
+        )
 
     rng = random.Random(0)
     harmless_controls, harmless_text = render("HARMLESS")

@@ -11,6 +11,7 @@ from chat_templates.grammar import GrammarCompiler
 from chat_templates.parser import TurnParser
 from chat_templates.request import JsonAnswer, Message, Tool, ToolChoice, TurnRequest
 from chat_templates.text_stream import TextStream
+from decoding.constraints.engines import writer_factory
 
 NOTE = Tool("note", parameters={"type": "object", "properties": {"text": {"type": "string"}, "n": {"type": "integer"}}})
 AUTO = TurnRequest((Message("user", "Go."),), (NOTE, Tool("note_all")))
@@ -40,7 +41,7 @@ def play(loaded, request, reply, seed=0, reason="stop"):
     """The reply's events, with neighbouring texts joined, or None if the grammar refuses it."""
     _, vocabulary, template = loaded
     thinking = template.render(request).thinking
-    grammar = GrammarCompiler(template.call_format, vocabulary).compile(request, thinking)
+    grammar = GrammarCompiler(template.call_format, writer_factory("llguidance", vocabulary)).compile(request, thinking)
     parser = TurnParser(request, grammar, thinking, template.call_format, vocabulary)
     matcher, events = grammar.matcher.copy(), []
     for token_id in tokenize(reply, vocabulary, random.Random(seed)):
@@ -48,9 +49,9 @@ def play(loaded, request, reply, seed=0, reason="stop"):
             return None
         matcher.consume([token_id])
         events += parser.feed(token_id)
-        if parser.has_stopped:
+        if parser.ending:
             break
-    if reason == "stop" and not (parser.has_stopped or matcher.is_finished or matcher.allows(min(vocabulary.end_ids))):
+    if reason == "stop" and not (parser.ending or matcher.is_finished or matcher.allows(min(vocabulary.end_ids))):
         return None
     joined = []
     for event in events + parser.finish(reason):
@@ -72,7 +73,11 @@ def called(arguments="{}", name="note"):
         (AUTO, "", []),
         (AUTO, " 温室 <tool_ca \n", [Text(" 温室 <tool_ca \n")]),
         (AUTO, "Ends in <tool_", [Text("Ends in <tool_")]),
-        (AUTO, f"Sure.\n{call(TRICKY)}\n{call(name='note_all')}\n", [Text("Sure."), *called(TRICKY), *called(name="note_all")]),
+        (
+            AUTO,
+            f"Sure.\n{call(TRICKY)}\n{call(name='note_all')}\n",
+            [Text("Sure."), *called(TRICKY), *called(name="note_all")],
+        ),
         (AUTO, f"{call()}\nDone.", [*called(), Text("Done.")]),
         (AUTO, call(name="other"), None),
         (AUTO, call('{"invented": 1}'), None),

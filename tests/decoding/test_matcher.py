@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from decoding.constraints.matcher import GrammarError, Matcher
+from decoding.constraints.constraint import GrammarError
+from decoding.constraints.matcher import Matcher
 
 
 def test_errors_raise_instead_of_masking_all_but_the_end(vocabulary):

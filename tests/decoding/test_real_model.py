@@ -12,7 +12,9 @@ QUESTIONS = ["Repeat three times: the tide turns at noon.", "Name a river in Per
 def test_greedy_output_in_fp32_equals_transformers():
     checkpoint = load_checkpoint(GRANITE, "float32", "cpu")
     prompts = [
-        checkpoint.tokenizer.apply_chat_template([{"role": "user", "content": text}], add_generation_prompt=True)["input_ids"]
+        checkpoint.tokenizer.apply_chat_template([{"role": "user", "content": text}], add_generation_prompt=True)[
+            "input_ids"
+        ]
         for text in QUESTIONS
     ]
     engine = make_engine(checkpoint.model, checkpoint.vocabulary, pool_bytes=2**26)

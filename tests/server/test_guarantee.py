@@ -1,6 +1,5 @@
 """A model with random weights, at high temperature, must still make only valid calls."""
 
-import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,17 +7,7 @@ import jsonschema
 import pytest
 
 from tests.decoding.schema.generate import random_tool_schema
-from tests.servers import tool, user
-
-
-def strict_json(text):
-    def without_repeats(pairs):
-        assert len(dict(pairs)) == len(pairs), text
-        return dict(pairs)
-
-    value = json.loads(text, object_pairs_hook=without_repeats)
-    json.dumps(value, allow_nan=False)
-    return value
+from tests.servers import strict_json, tool, user
 
 
 @pytest.mark.parametrize("tool_choice", ["required", "auto"])

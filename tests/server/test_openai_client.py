@@ -103,7 +103,12 @@ def allowed(mode, *tools):
             ["search_products"],
             "stop",
         ),
-        ("What is the weather in Oslo?", {"tool_choice": allowed("required", PRODUCTS)}, ["search_products"], "tool_calls"),
+        (
+            "What is the weather in Oslo?",
+            {"tool_choice": allowed("required", PRODUCTS)},
+            ["search_products"],
+            "tool_calls",
+        ),
         ("What is the weather in Oslo?", {"tool_choice": allowed("auto", WEATHER)}, ["get_weather"], "tool_calls"),
         ("What is the weather in Oslo and in Lima?", {"parallel_tool_calls": False}, ["get_weather"], "tool_calls"),
     ],
@@ -136,7 +141,9 @@ def test_parse_and_stream_with_pydantic_models(granite):
 
 
 def test_json_object(granite):
-    choice = ask(granite, False, messages=user("Ada is 36. Give name and age."), response_format={"type": "json_object"})
+    choice = ask(
+        granite, False, messages=user("Ada is 36. Give name and age."), response_format={"type": "json_object"}
+    )
     assert json.loads(choice.message.content)["name"] == "Ada"
 
 
@@ -152,11 +159,18 @@ def test_a_template_without_tools_gets_the_built_in_one():
         request = {"messages": user("Weather in Oslo?"), "tools": [WEATHER], "parallel_tool_calls": False}
         assert "built-in ChatML template" in server.log
         for stream in (False, True):
-            assert [name for name, _ in calls(ask(server, stream, **request, tool_choice="required"))] == ["get_weather"]
+            assert [name for name, _ in calls(ask(server, stream, **request, tool_choice="required"))] == [
+                "get_weather"
+            ]
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the shared cases")
 def test_reported_cases(granite):
-    command = [sys.executable, SHARED / "tools/cases.py", granite.url.removesuffix("/v1"), SHARED / "data/cases/reported.jsonl"]
+    command = [
+        sys.executable,
+        SHARED / "tools/cases.py",
+        granite.url.removesuffix("/v1"),
+        SHARED / "data/cases/reported.jsonl",
+    ]
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr

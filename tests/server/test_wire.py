@@ -6,19 +6,11 @@ import httpx
 import jsonschema
 import pytest
 
-from tests.servers import SHARED, tool, user
+from tests.servers import SHARED, chunks, tool, user
 
 BASE = {"model": "gpt-4o", "messages": user("Go."), "max_tokens": 12, "seed": 1}
 NOTE = tool("note", {"properties": {"text": {"type": "string", "pattern": "^[a-zé]{9}$"}}, "required": ["text"]})
 CALL = BASE | {"tools": [NOTE], "tool_choice": "required", "parallel_tool_calls": False, "max_tokens": 60}
-
-
-def chunks(server, request):
-    reply = server.post(request | {"stream": True})
-    assert reply.headers["content-type"].startswith("text/event-stream")
-    *frames, done, rest = reply.text.split("\n\n")
-    assert (done, rest) == ("data: [DONE]", "")
-    return [json.loads(frame.removeprefix("data: ")) for frame in frames]
 
 
 def content(server, **changes):
@@ -168,7 +160,10 @@ def test_requests_as_clients_write_them_equal_the_clean_one(babbler):
     nulls = dict.fromkeys(["tools", "tool_choice", "stop", "top_logprobs", "n", "response_format", "audio", "model"])
     assert content(babbler, **nulls, user="ada", store=False, brand_new={"a": 1}) == clean
     assert content(babbler, tools=[], tool_choice="auto", functions=[], stop="", top_k=-1) == clean
-    assert content(babbler, messages=[{"role": "user", "name": "Ada", "content": [{"type": "text", "text": "Go."}]}]) == clean
+    assert (
+        content(babbler, messages=[{"role": "user", "name": "Ada", "content": [{"type": "text", "text": "Go."}]}])
+        == clean
+    )
     from_windows = json.dumps(BASE, indent=2).replace("\n", "\r\n").encode("utf-8-sig")
     reply = httpx.post(f"{babbler.url}/chat/completions", content=from_windows)
     assert reply.json()["choices"][0]["message"]["content"] == clean

@@ -54,6 +54,16 @@ class Schema:
         # Some object takes keys of the model's choosing. No mask can keep those from repeating.
         self.has_free_keys = any(isinstance(plan, ObjectPlan) and plan.free for plan in containers)
 
+    @property
+    def document(self) -> dict[str, Any] | bool:
+        """The schema as the check reads it: no `$schema`, and `nullable` restated. Not to be changed."""
+        return self._document.root
+
+    @property
+    def keywords(self) -> set[tuple[str, str]]:
+        """The path and name of each keyword that constrains a value."""
+        return {(subschema.path, name) for subschema in self._document.subschemas for name in subschema.keywords}
+
     def add_to(self, builder: LarkBuilder) -> str:
         """Add the rules, and return an expression for one JSON value."""
         if not self.is_satisfiable:

@@ -70,8 +70,9 @@ class Document:
         self._resources: dict[str, Any] = {_ROOT_URI: self.root}
         self._anchors: dict[tuple[str, str], Any] = {}
         self._dynamic_anchors: list[str] = []
-        if isinstance(self.root, dict):
-            self._bound_evaluations(self._link(self._index(self.root, "", _ROOT_URI, 0)))
+        # Those that the root can reach.
+        self.subschemas = self._link(self._index(self.root, "", _ROOT_URI, 0)) if isinstance(self.root, dict) else []
+        self._bound_evaluations(self.subschemas)
         try:
             self.validator = build_validator(self.root, draft)
         except jsonschema_rs.ValidationError as error:

@@ -55,9 +55,10 @@ def listed_numbers(values: tuple[int | float, ...], shape: Number) -> str:
 def _spellings(value: int | float, shape: Number) -> list[str]:
     if abs(value) > sys.float_info.max:
         return []
-    if isinstance(value, float) and value.is_integer():
-        return [str(int(exact(value)))] + ([] if shape.is_integer else [repr(value)])
-    return [repr(value)]
+    if exact(value) % 1:
+        return [repr(value)]
+    is_double = not shape.is_integer and abs(value) <= 2**53
+    return [str(int(exact(value)))] + ([repr(float(value))] if is_double else [])
 
 
 def _has_fraction(shape: Number) -> bool:

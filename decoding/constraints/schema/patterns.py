@@ -43,7 +43,7 @@ class Language:
 
 @functools.lru_cache(maxsize=1024)
 def translate(pattern: str, *, to_exclude: bool = False, relaxed: bool = False) -> Language:
-    """Where ECMA-262 and Python disagree, keep what both match, unless the language is to be excluded.
+    """Where ECMA-262 and Python disagree, keep what both match, or what either does if it is to be excluded.
 
     `relaxed` lifts the larger repeat limits. `is_exact` does not count that: the caller asked for it.
     """
@@ -175,8 +175,9 @@ class _Translator:
 
     def _regex(self, item: Item) -> str:
         if isinstance(item, Chars):
-            shared = item.ecma if self._to_exclude else charsets.intersection(item.ecma, item.python)
-            return charsets.spell(shared)
+            if self._to_exclude:
+                return charsets.spell(charsets.union(item.ecma + item.python))
+            return charsets.spell(charsets.intersection(item.ecma, item.python))
         if isinstance(item, Repeat):
             is_dropped = self._relaxed and (item.high or 0) > _MAX_RELAXED_REPEAT
             return f"(?:{self._regex(item.item)}){repeat_counts(item.low, None if is_dropped else item.high)}"

@@ -158,6 +158,7 @@ class Planner:
 
     def _fill(self, value: Value, node: Node, *, is_arguments: bool = False) -> None:
         listed: list[str] = []
+        path = ""
         for shape in self._settled(node, is_arguments=is_arguments):
             if isinstance(shape, Object | Array):
                 container = self._object(shape) if isinstance(shape, Object) else self._array(shape)
@@ -169,8 +170,11 @@ class Planner:
                 is_listed = not isinstance(shape, String | Number) or shape.values is not None
                 (listed if is_listed else value.scalars).append(terminal)
                 value.notes += shape.unenforced
-        # One terminal for all constants, however many branches they came from.
-        value.scalars = list(dict.fromkeys(value.scalars)) + [" | ".join(dict.fromkeys(listed))] * bool(listed)
+                path = path or shape.path
+        value.scalars = self.strings.affordable(list(dict.fromkeys(value.scalars)), value.notes, path)
+        if listed:
+            # One terminal for all constants, however many branches they came from.
+            value.scalars.append(" | ".join(dict.fromkeys(listed)))
 
     def _scalar(self, shape: Shape, notes: list[Note]) -> str | None:
         if isinstance(shape, String):

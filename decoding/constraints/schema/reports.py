@@ -8,7 +8,7 @@ class SchemaError(Exception):
     """A schema is malformed, has a `$ref` that leads nowhere, or is past a limit."""
 
     def __init__(self, message: str, path: str = "") -> None:
-        super().__init__(message)
+        super().__init__(f"{message}, at #{path}" if path else message)
         self.path = path
 
 

@@ -64,6 +64,14 @@ class StringWriter:
         notes += [Note(shape.path, keyword) for keyword in dropped if found]
         return terminal if found else None
 
+    def affordable(self, terminals: list[str], notes: list[Note], path: str) -> list[str]:
+        """The terminals of a union. They share each step's fuel, so together they may have to become any string."""
+        probed = [terminal for terminal in terminals if terminal in self.probed]
+        if len(probed) < 2 or self._probe(" | ".join(probed)):
+            return terminals
+        notes.append(Note(path, "pattern"))
+        return [*(t for t in terminals if t not in self.probed), self.terminal(String(), notes) or ""]
+
     def _probe(self, terminal: str) -> bool | None:
         if terminal not in self.probed and len(self.probed) >= limits.MAX_REGEX_PROBES:
             return None

@@ -25,7 +25,8 @@ class Graphs:
         """`prepare` fills the inputs, outside the graph. If the model cannot be captured, no graph is kept."""
         if not self._is_possible:
             return
-        gc.collect()  # a graph that is destroyed during a capture would break it
+        # Destroying a graph frees the cuBLAS workspace of its stream, which new graphs might by then be using.
+        gc.collect()
         stream = torch.cuda.Stream()
         torch.cuda.synchronize()
         # The outer context restores the stream even where a failed capture does not.
@@ -53,12 +54,13 @@ class Graphs:
                 self._is_possible = False
                 self.by_shape.clear()
         torch.cuda.synchronize()
+        torch.cuda.empty_cache()  # what this stream has cached is of no use to the one that steps run on
 
 
 def _run_without_waiting(forward: Callable[[StepShape], None], shape: StepShape) -> None:
     """Raises where the model reads from the device, as some expert routers and dynamic rope do.
 
-    A capture would raise there too, but it is harder to recover from.
+    A capture would raise there too, but can leave PyTorch's allocator believing that it is still under way.
     """
     mode = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype

@@ -13,6 +13,16 @@ DEVICE = torch.device("cuda" if HAS_GPU else "cpu")
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 # The interpreter's matrix product mishandles bf16.
 HALF_TYPES = [torch.float16, pytest.param(torch.bfloat16, marks=needs_gpu)]
+# What makes a "granitemoehybrid" model like the default one.
+GRANITE_4 = {
+    "layer_types": ["attention"] * 2,
+    "num_local_experts": 0,
+    "shared_intermediate_size": 64,
+    "position_embedding_type": "rope",
+    "mamba_n_heads": 4,
+    "residual_multiplier": 0.5,
+    "logits_scaling": 2,
+}
 
 
 def on_device(reference, device=DEVICE):

@@ -11,7 +11,7 @@ from decoding.model.gpu import start
 from decoding.model.gpu.layers import FusedLayer
 from decoding.model.sampler import SamplingError
 from decoding.sampling import Sampling
-from tests.decoding.gpu.support import HAS_GPU, gpu_engine, needs_gpu, on_device
+from tests.decoding.gpu.support import GRANITE_4, HAS_GPU, gpu_engine, needs_gpu, on_device
 from tests.models import generate, make_engine, prepared, run_jobs, tiny_model
 
 GRAMMAR = r"""
@@ -23,19 +23,7 @@ GREEDY = Sampling(temperature=0)
 ARCHITECTURES = {
     "llama": ({"attention_bias": True, "mlp_bias": True}, False, True),
     "qwen3": ({"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}, True, True),
-    "granitemoehybrid": (
-        {
-            "layer_types": ["attention"] * 2,
-            "num_local_experts": 0,
-            "shared_intermediate_size": 64,
-            "position_embedding_type": "rope",
-            "mamba_n_heads": 4,
-            "residual_multiplier": 0.5,
-            "logits_scaling": 2,
-        },
-        True,
-        True,
-    ),
+    "granitemoehybrid": (GRANITE_4, True, True),
     "gemma2": ({"sliding_window": 9, "attn_logit_softcapping": 2.0, "query_pre_attn_scalar": 4}, False, True),
     "mixtral": ({"num_local_experts": 3}, False, None),
     "mistral": ({"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, True, False),

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 from types import SimpleNamespace
 
 import pytest
@@ -95,7 +96,7 @@ class FakeCuda:
         self.state = "default"
         self.Stream = lambda: self
         self.stream = contextlib.nullcontext
-        self.synchronize = lambda: None
+        self.synchronize = self.empty_cache = lambda: None
         self.get_sync_debug_mode = lambda: self.state
         self.set_sync_debug_mode = lambda mode: setattr(self, "state", mode)
 
@@ -133,6 +134,7 @@ def test_graphs_are_captured_warm_and_all_or_none(monkeypatch, caplog, fails_in)
 def test_the_process_takes_its_share_of_a_real_card():
     # Wide keys keep the pool's pages few.
     model = on_device(tiny_model(500, head_dim=128, num_attention_heads=8, num_key_value_heads=8).bfloat16())
+    gc.collect()
     torch.cuda.empty_cache()
     free, total = torch.cuda.mem_get_info()
     runner = gpu_runner(model, 500, pool_bytes=None, memory_utilization=0.25)

@@ -19,7 +19,7 @@ from decoding.model.gpu.staging import Staging
 from decoding.model.gpu.step_inputs import StepInputs
 from decoding.model.modules import probe_layers
 from decoding.sampling import Sampling
-from tests.decoding.gpu.support import Only, gpu_runner, needs_gpu, on_device
+from tests.decoding.gpu.support import GRANITE_4, Only, gpu_runner, needs_gpu, on_device
 from tests.models import prepared, tiny_model
 
 META = torch.device("meta")
@@ -76,10 +76,10 @@ def busy_batch(allowed):
     return Batch(segments, [Choice(row, EVERYTHING, 1, allowed, [9], [1, 2]) for row in (2, 11)])
 
 
-@pytest.mark.parametrize("model_type", ["llama", "qwen3", "granite", "gemma2", "phi3"])
+@pytest.mark.parametrize("model_type", ["llama", "qwen3", "granitemoehybrid", "gemma2", "phi3"])
 def test_a_step_reads_nothing_back_before_its_one_wait(model_type, monkeypatch):
     trace = Trace(monkeypatch)
-    runner, _ = meta_runner(tiny_model(500, model_type))
+    runner, _ = meta_runner(tiny_model(500, model_type, **GRANITE_4 if model_type == "granitemoehybrid" else {}))
     with trace:
         runner.run(busy_batch(trace))
     events = [event for event in trace.events if event not in ("_norm", "_prepare_heads", "_activate")]

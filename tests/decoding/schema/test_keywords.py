@@ -161,4 +161,5 @@ def test_patterns_keep_to_what_both_ecma_and_python_match(mask):
     assert not mask(STR | {"pattern": r"^\D$"}).allows("٣")
     assert not mask(STR | {"pattern": r"^\W$"}).allows("é")
     assert not mask(STR | {"pattern": r"^a$"}).allows("a\n")
+    assert not mask(STR | {"not": {"pattern": "^.$"}}).allows("\r")
     assert mask(STR | {"pattern": r"^[\w\W]+$"}).allows("é٣\n")

@@ -1,0 +1,76 @@
+"""Times what the host does in a GPU step, with the device's work left out. It needs no GPU.
+
+    python -m benchmarks.host_time
+
+The step is whole: scheduling, drafting, packing the buffers, building every mask, and settling the picks.
+"""
+
+import argparse
+import gc
+import statistics
+import time
+
+from transformers import AutoTokenizer
+
+from benchmarks.gpu.replay import Recording, ReplayRunner, record, replay
+from benchmarks.gpu.workload import exchanges
+from decoding.engine.engine import Engine, EngineSettings
+from decoding.engine.step_cost import StepCost
+from decoding.job import Output
+from decoding.model.gpu.runner import GpuRunner
+from decoding.model.gpu.shapes import Limits
+from decoding.vocabulary import Vocabulary
+from server.cli import DEFAULT_MODEL
+
+_MAX_LENGTH = 8192
+_TARGETS_MS = {1: 0.7, 64: 8.0}
+
+
+class _CardCost(StepCost):
+    """Sizes drafts as for Llama-3.1-8B on an H100: 5 ms a step, and 32,000 tokens a second beyond that."""
+
+    def record(self, num_tokens: int, seconds: float) -> None:
+        self.fixed_in_tokens = 0.005 * 32_000
+
+
+class _TimedEngine(Engine):
+    def __init__(self, recordings: list[Recording], vocabulary: Vocabulary, num_clients: int) -> None:
+        limits = Limits(vocabulary.num_tokens, _MAX_LENGTH)
+        runner = ReplayRunner(GpuRunner.without_device(limits, num_pages=20_000), recordings)
+        super().__init__(runner, vocabulary, EngineSettings(num_clients, limits.max_step_tokens))
+        self.cost = _CardCost()
+        self.num_clients = num_clients
+        self.full_steps: list[tuple[float, int]] = []  # seconds and reply tokens
+
+    def step(self) -> list[Output]:
+        is_full = len(self.scheduler.running) + len(self.scheduler.waiting) == self.num_clients
+        started = time.perf_counter()
+        outputs = super().step()
+        if is_full:
+            self.full_steps.append((time.perf_counter() - started, sum(len(o.token_ids) for o in outputs)))
+        return outputs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--tokenizer", default=DEFAULT_MODEL, help="of a model with Hermes calls")
+    parser.add_argument("--requests", type=int, default=1000, help="half of them warm the caches")
+    options = parser.parse_args()
+    tokenizer = AutoTokenizer.from_pretrained(options.tokenizer)
+    vocabulary = Vocabulary(tokenizer.backend_tokenizer, [tokenizer.eos_token_id], len(tokenizer))
+    recordings = record(exchanges(options.requests, 4, 8), tokenizer, vocabulary, _MAX_LENGTH)
+    gc.freeze()  # as the server does
+    print("| sequences | median | mean | reply tokens in a step | target |\n|---|---|---|---|---|")
+    for num_clients, target_ms in _TARGETS_MS.items():
+        engine = _TimedEngine(recordings, vocabulary, num_clients)
+        for half in (recordings[: len(recordings) // 2], recordings[len(recordings) // 2 :]):
+            engine.full_steps.clear()
+            replay(engine, half, num_clients)
+        seconds, num_tokens = zip(*engine.full_steps, strict=True)
+        median_ms, mean_ms = statistics.median(seconds) * 1000, statistics.mean(seconds) * 1000
+        mean_tokens = statistics.mean(num_tokens)
+        print(f"| {num_clients} | {median_ms:.2f} ms | {mean_ms:.2f} ms | {mean_tokens:.1f} | {target_ms} ms |")
+
+
+if __name__ == "__main__":
+    main()

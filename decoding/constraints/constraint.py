@@ -1,0 +1,27 @@
+"""What the engine needs of a grammar."""
+
+from typing import Protocol
+
+
+class GrammarError(Exception):
+    """A grammar does not compile, or has run into one of its engine's limits."""
+
+
+class Constraint(Protocol):
+    """A position in a grammar. There is no way back: keep a `copy` instead, which takes microseconds."""
+
+    def copy(self) -> "Constraint": ...
+
+    def allows(self, token_id: int) -> bool: ...
+
+    def mask(self) -> bytes:
+        """One bit for each token id, lowest bit first, set where the token is allowed."""
+
+    def consume(self, token_ids: list[int]) -> None: ...
+
+    def take_forced(self) -> list[int]:
+        """Consume and return the tokens that must come next. A tail that could merge with more text stays."""
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether only an end token can follow."""

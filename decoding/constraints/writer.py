@@ -1,0 +1,35 @@
+"""What a turn's grammar needs of a mask engine."""
+
+from typing import Protocol
+
+from decoding.constraints.constraint import Constraint
+from decoding.constraints.schema import Schema
+
+
+class GrammarWriter(Protocol):
+    """Writes one grammar. Expressions combine with spaces, parentheses, `|`, `?`, `*` and `+`."""
+
+    def literal(self, text: str) -> str: ...
+
+    def token(self, token_id: int) -> str: ...
+
+    def group(self, expression: str) -> str:
+        """The same as parentheses, but written only once however often it is used."""
+
+    def text_without(self, tag: str) -> str:
+        """Free text, maybe none, that does not spell the tag."""
+
+    def text_through(self, tag: str) -> str:
+        """Free text up to and including the first place that spells the tag."""
+
+    def regex(self, pattern: str) -> str: ...
+
+    def json(self, schema: Schema) -> str: ...
+
+    def context_free(self, grammar: str) -> str:
+        """A user's grammar, in GBNF or Lark."""
+
+    def enforces(self, schema: Schema) -> bool:
+        """Whether the mask alone keeps a value valid, so that it may be sent before it is checked."""
+
+    def compile(self, start: str) -> Constraint: ...
