@@ -20,7 +20,7 @@ from decoding.job import Output
 from decoding.model.gpu.runner import GpuRunner
 from decoding.model.gpu.shapes import Limits
 from decoding.vocabulary import Vocabulary
-from server.cli import DEFAULT_MODEL
+from server.options import DEFAULT_MODEL
 
 _MAX_LENGTH = 8192
 _TARGETS_MS = {1: 0.7, 64: 8.0}

@@ -37,5 +37,5 @@ class Escaper:
         return text.replace(self._secret, "")
 
     def encode(self, rendered: str) -> list[int]:
-        aliased = self._names.sub(lambda name: self._vocabulary.alias(name[0]), rendered)
-        return self._vocabulary.encode(self.unescape(aliased))
+        aliased = self.unescape(self._names.sub(lambda name: self._vocabulary.alias(name[0]), rendered))
+        return self._vocabulary.encode_prompt(aliased)

@@ -13,17 +13,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from chat_templates.formats.hermes import HermesFormat
+from chat_templates.call_grammar import CallGrammar
+from chat_templates.calls import Calls
 from chat_templates.markers import Thinking
 from chat_templates.request import JsonAnswer, PatternAnswer, RequestError, Tool, ToolChoice, TurnRequest
 from chat_templates.runaways import stuck_tools
 from decoding.constraints.constraint import Constraint, GrammarError
+from decoding.constraints.free_text import FreeTextSchema
 from decoding.constraints.schema import Schema, SchemaError
+from decoding.constraints.schema.notation import Notation
 from decoding.constraints.writer import GrammarWriter
 
 logger = logging.getLogger(__name__)
 
-MAX_TOOLS = 1024
 MAX_COMPILE_S = 10
 _MAX_CACHED_GRAMMARS = 64
 _ANY_OBJECT: dict[str, Any] = {"type": "object", "additionalProperties": True}
@@ -43,15 +45,15 @@ class TurnGrammar:
 class GrammarCompiler:
     """May be called from several threads."""
 
-    def __init__(self, call_format: HermesFormat, new_writer: Callable[[], GrammarWriter]) -> None:
-        self._format = call_format
+    def __init__(self, calls: Calls, new_writer: Callable[[], GrammarWriter]) -> None:
+        self._calls = calls
         self._new_writer = new_writer
         self._cache: OrderedDict[tuple[Any, ...], TurnGrammar] = OrderedDict()
         self._lock = threading.Lock()
 
     def compile(self, request: TurnRequest, thinking: Thinking | None) -> TurnGrammar:
         # As JSON, which keeps the order of keys and tells true from 1.
-        tools = [(tool.name, tool.parameters, tool.is_strict) for tool in request.tools]
+        tools = [(tool.name, tool.parameters, tool.is_strict, tool.input_grammar) for tool in request.tools]
         topic = hashlib.sha256(json.dumps([tools, request.answer and vars(request.answer)]).encode()).hexdigest()
         request = replace(request, tool_choice=_without_stuck_tools(request))
         key = (topic, request.tool_choice, thinking)
@@ -67,7 +69,7 @@ class GrammarCompiler:
         return grammar
 
     def _compile(self, request: TurnRequest, thinking: Thinking | None, topic: str) -> TurnGrammar:
-        tool_schemas = _callable_tools(request)
+        tool_schemas = _callable_tools(request, self._calls.notations)
         if not request.tools and request.answer is None:
             return TurnGrammar(None, {}, None, frozenset(), topic)
         if tool_schemas and isinstance(request.answer, PatternAnswer):
@@ -78,7 +80,7 @@ class GrammarCompiler:
             if isinstance(request.answer, JsonAnswer):
                 answer_schema = _answer_schema(request.answer)
                 schemas.append(answer_schema)
-                answer = writer.json(answer_schema)
+                answer = writer.value(answer_schema)
             elif request.answer is not None:
                 answer = _write_pattern(writer, request.answer)
             body = writer.group(self._body(writer, request.tool_choice, tool_schemas, answer))
@@ -95,17 +97,17 @@ class GrammarCompiler:
         return TurnGrammar(matcher, tool_schemas, answer_schema, held, topic)
 
     def _body(self, writer: GrammarWriter, choice: ToolChoice, schemas: dict[str, Schema], answer: str | None) -> str:
-        opener = self._format.opener
         if not schemas:
-            return answer or writer.text_without(opener.text)
-        rest = writer.group(self._format.grammar(writer, {name: writer.json(s) for name, s in schemas.items()}))
+            return answer or writer.text_without([opener.text for opener in self._calls.openers])
+        grammar = CallGrammar(self._calls, writer, schemas, choice.is_parallel)
         if choice.mode == "auto" and answer is None:
-            text, call = writer.text_without(opener.text), f"{opener.write_after_text(writer)} {rest}"
-            return f"({call})* {text}" if choice.is_parallel else f"{call} | {text}"
-        calls = f"{opener.write(writer)} {rest}"
+            return grammar.among_text()
+        calls = grammar.alone()
         if choice.is_parallel:
+            joiners = self._calls.format.joiners
+            gap = f"[{joiners}]?{_GAP}|[{joiners}]" if joiners else _GAP
             # A newline may also end the turn. If it had to lead to a call, the mask would invent one.
-            calls = f"({calls} {writer.regex(_GAP)}?)+"
+            calls = f"({calls} {writer.regex(gap)}?)+"
         return calls if choice.mode == "required" or answer is None else f"{calls} | {answer}"
 
 
@@ -120,16 +122,14 @@ def _without_stuck_tools(request: TurnRequest) -> ToolChoice:
     return replace(choice, names=names)
 
 
-def _callable_tools(request: TurnRequest) -> dict[str, Schema]:
-    if len(request.tools) > MAX_TOOLS:
-        raise RequestError(f"There are {len(request.tools)} tools, and the limit is {MAX_TOOLS}.", "tools")
+def _callable_tools(request: TurnRequest, notations: tuple[Notation, ...]) -> dict[str, Schema]:
     choice, schemas = request.tool_choice, {}
     # This thread's own time, so that the limit does not depend on how busy the server is.
     deadline = time.thread_time() + MAX_COMPILE_S
     for index, tool in enumerate(request.tools):
         if time.thread_time() > deadline:
             raise RequestError(f"The tools' schemas take more than {MAX_COMPILE_S} s to compile.", "tools")
-        schema = _tool_schema(tool, index)
+        schema = _tool_schema(tool, index, notations)
         if choice.mode != "none" and (choice.names is None or tool.name in choice.names) and schema.is_satisfiable:
             schemas[tool.name] = schema
     if choice.mode == "required" and not schemas:
@@ -137,10 +137,12 @@ def _callable_tools(request: TurnRequest) -> dict[str, Schema]:
     return schemas
 
 
-def _tool_schema(tool: Tool, index: int) -> Schema:
+def _tool_schema(tool: Tool, index: int, notations: tuple[Notation, ...]) -> Schema:
     try:
-        schema = Schema(tool.parameters, arguments=True, ordered=tool.is_strict)
-    except SchemaError as error:
+        if tool.input_grammar is not None:
+            return FreeTextSchema(tool.parameters, tool.input_grammar, notations)
+        schema = Schema(tool.parameters, arguments=True, ordered=tool.is_strict, notations=notations)
+    except (SchemaError, GrammarError) as error:
         raise RequestError(f"Invalid schema for tool '{tool.name}': {error}", "tools", index=index) from None
     if not schema.is_satisfiable:
         logger.warning("Tool %r is masked out: no arguments satisfy its schema", tool.name)

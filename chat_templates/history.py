@@ -1,4 +1,4 @@
-"""Puts a conversation into the one shape that publishers' templates all accept."""
+"""Puts a conversation into the shape that publishers' templates expect."""
 
 import itertools
 import json
@@ -8,8 +8,10 @@ from pydantic_core import from_json
 
 from chat_templates.request import JsonAnswer, Message, Tool, TurnRequest
 
+Json = dict[str, Any]
 
-def template_messages(request: TurnRequest) -> list[dict[str, Any]]:
+
+def template_messages(request: TurnRequest) -> list[Json]:
     messages = _with_results_in_call_order(list(request.messages))
     num_leading = next((i for i, message in enumerate(messages) if message.role != "system"), len(messages))
     # Later system messages stay in place: moving them up would spoil the prefix cache.
@@ -20,7 +22,7 @@ def template_messages(request: TurnRequest) -> list[dict[str, Any]]:
     return [_as_dict(message) for message in system + messages[num_leading:]]
 
 
-def template_tools(tools: tuple[Tool, ...]) -> list[dict[str, Any]] | None:
+def template_tools(tools: tuple[Tool, ...]) -> list[Json] | None:
     """None rather than an empty list, which switches some templates' tool prompt on."""
     functions = [
         {"name": tool.name, "description": tool.description or "", "parameters": tool.parameters} for tool in tools
@@ -50,8 +52,8 @@ def _with_results_in_call_order(messages: list[Message]) -> list[Message]:
     return ordered
 
 
-def _as_dict(message: Message) -> dict[str, Any]:
-    fields: dict[str, Any] = {"role": message.role, "content": message.content}
+def _as_dict(message: Message) -> Json:
+    fields: Json = {"role": message.role, "content": message.content}
     if message.reasoning:
         fields["reasoning_content"] = message.reasoning
     if message.calls:
@@ -64,7 +66,7 @@ def _as_dict(message: Message) -> dict[str, Any]:
     return fields
 
 
-def decode_arguments(arguments: str) -> dict[str, Any]:
+def decode_arguments(arguments: str) -> Json:
     """Templates need a mapping. Arguments that are not one stay visible, so that the model can correct them."""
     try:
         decoded = from_json(arguments.strip() or "{}")

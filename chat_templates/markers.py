@@ -28,8 +28,8 @@ class Marker:
     def write_after_text(self, writer: GrammarWriter) -> str:
         """Free text, maybe none, and then this marker."""
         if self.token_id is None:
-            return writer.text_through(self.text)
-        return f"{writer.text_without(self.text)} {self.write(writer)}"
+            return writer.text_through([self.text])
+        return f"{writer.text_without([self.text])} {self.write(writer)}"
 
 
 @dataclass(frozen=True)

@@ -1,63 +1,53 @@
 """Turns a reply's token ids into events, one token at a time, so that steps of any size give the same events."""
 
 from collections.abc import Callable
+from string import whitespace
 
+from chat_templates.arguments.as_json import JsonReader
+from chat_templates.arguments.syntax import Reader
+from chat_templates.calls import CallFinder, Calls, FormPatterns
+from chat_templates.check_error import CheckError
 from chat_templates.events import CallArguments, CallStart, Event, Reasoning, Text
-from chat_templates.formats.hermes import HermesFormat
 from chat_templates.grammar import TurnGrammar
-from chat_templates.markers import Marker, Thinking
-from chat_templates.repeated_keys import KeyWatcher
-from chat_templates.request import RequestError, TurnRequest
+from chat_templates.markers import Thinking
+from chat_templates.request import TurnRequest
 from chat_templates.runaways import RunawayWatcher
 from chat_templates.text_stream import TextStream, open_ending
 from decoding.constraints.constraint import GrammarError
-from decoding.constraints.schema import Schema, Violation
+from decoding.constraints.schema import Violation
 from decoding.job import FinishReason
 from decoding.vocabulary import Vocabulary
 
 
-class CheckError(RequestError):
-    """A call or an answer breaks its schema. The offending part has not been sent."""
-
-    def __init__(self, tool_name: str | None, violation: Violation, offset: int) -> None:
-        what = "The answer" if tool_name is None else f"The call to '{tool_name}'"
-        path = "".join(f"/{part}" for part in violation.path) or "the top level"
-        message = f"{what} failed its schema's '{violation.keyword}' at {path}: {violation.message}"
-        if tool_name is None:
-            super().__init__(message, "answer", "json_validate_failed")
-        else:
-            super().__init__(message, "tools", "tool_call_failed")
-        # In bytes of the reply, as `Vocabulary.spell` writes its tokens.
-        self.span = (offset + violation.span[0], offset + violation.span[1])
-
-
 class TurnParser:
     """A state machine. Each `_read` method takes what it can from the buffer, and may hand over to another."""
+
+    _patterns: FormPatterns  # of the call being read
+    _tool_name: str | None  # None in an answer
+    _reader: Reader
+    _arguments: bytes  # as checked JSON, while the call's tail is read
 
     def __init__(
         self,
         request: TurnRequest,
         grammar: TurnGrammar,
         thinking: Thinking | None,
-        call_format: HermesFormat,
+        calls: Calls,
         vocabulary: Vocabulary,
     ) -> None:
         self._request = request
         self._grammar = grammar
         self._thinking = thinking
-        self._format = call_format
+        self._calls = calls
         self._vocabulary = vocabulary
-        markers = [thinking.opener, thinking.closer] if thinking else []
-        self._openers: list[Marker] = [call_format.opener] if grammar.tool_schemas else []
-        if self._openers:
-            markers += [call_format.opener, call_format.closer]
+        self._finder = CallFinder(calls, grammar.tool_schemas) if grammar.tool_schemas else None
+        markers = [*([thinking.opener, thinking.closer] if thinking else []), *(calls.markers if self._finder else [])]
         self._spellings = {m.token_id: m.spelling for m in markers if m.token_id is not None}
         self._buffer = bytearray()
         self._num_bytes = 0  # of the whole reply
         self._events: list[Event] = []
         self._stream = TextStream()
         self._runaways = RunawayWatcher()
-        self._keys = KeyWatcher()
         self._num_sent: int | None = None  # bytes of the current call or answer; None before a call's start is sent
         self._read: Callable[[], None] = self._read_opening
         self.num_calls = 0
@@ -65,9 +55,21 @@ class TurnParser:
         self.is_holding = False  # nothing of the last token has been sent, so it can still be taken back
         self.ending: FinishReason | None = None  # set where the turn ends before the model does
         if thinking is None:
-            self._begin_body(follows_tag=False)
+            self._begin_body(gap="")
         elif thinking.is_open:
             self._begin_reasoning()
+
+    @property
+    def can_close_reasoning(self) -> bool:
+        return self._read == self._read_reasoning and not self._stream.is_within_character
+
+    @property
+    def is_in_call(self) -> bool:
+        return self._read in (self._read_head, self._read_call, self._read_tail)
+
+    @property
+    def stop_string(self) -> str | None:
+        return self._stream.stop_string
 
     def feed(self, token_id: int) -> list[Event]:
         """Raises CheckError, after which the parser is spent. The end token is not fed."""
@@ -96,8 +98,10 @@ class TurnParser:
         elif self._read in (self._read_text, self._read_opening):
             text = self._stream.push(b"" if self._stream.has_stopped else self._take_text()) + self._stream.flush()
             self._emit(Text, text.rstrip() if self.num_calls else text)
-        elif self._read == self._read_answer and schema is not None and reason == "stop":
-            self._raise_for(schema.check(bytes(self._buffer)), None, 0)
+        # An answer may open just like a call that has no marker.
+        elif self._read in (self._read_answer, self._read_head) and schema is not None and reason == "stop":
+            self._tool_name = None
+            self._raise_for(schema.check(bytes(self._buffer)))
             self._send(Text, self._buffer)
         return self._take_events()
 
@@ -108,100 +112,138 @@ class TurnParser:
             del self._buffer[: len(opener)]
             self._begin_reasoning()
         elif not opener.startswith(self._buffer):
-            self._begin_body(follows_tag=False)
+            self._begin_body(gap="")
 
     def _begin_reasoning(self) -> None:
-        self._stream, self._read = TextStream(strips_start=True, holds_space=True), self._read_reasoning
+        self._stream, self._read = TextStream(strips_start=whitespace, holds_space=True), self._read_reasoning
 
     def _read_reasoning(self) -> None:
         assert self._thinking is not None
-        if self._read_until([self._thinking.closer], Reasoning):
-            self._begin_body(follows_tag=True)
+        closer = self._thinking.closer.spelling
+        if (at := self._buffer.find(closer)) < 0:
+            self._emit(Reasoning, self._stream.push(self._take_text(open_ending(bytes(self._buffer), [closer]))))
+        else:
+            self._end_text(Reasoning, at)
+            del self._buffer[: len(closer)]
+            self._begin_body(gap=whitespace)
 
-    def _begin_body(self, follows_tag: bool) -> None:
+    def _begin_body(self, gap: str) -> None:
+        """`gap` holds the characters that mean nothing before the next text."""
         if self._grammar.answer_schema is not None or self._request.tool_choice.mode == "required":
             self._read = self._read_gap
             return
         stops = self._request.stop_strings if self._request.answer is None else ()
-        self._stream = TextStream(stops, strips_start=follows_tag, holds_space=bool(self._openers))
+        self._stream = TextStream(stops, strips_start=gap, holds_space=self._finder is not None)
         self._read = self._read_text
 
     def _read_text(self) -> None:
-        if self._read_until(self._openers, Text):
-            self._begin_json(self._read_call)
-        elif self._stream.has_stopped:
+        at, is_call = self._find_call()
+        if is_call:
+            self._end_text(Text, at)
+        else:
+            self._emit(Text, self._stream.push(self._take_text(at)))
+        if self._stream.has_stopped:
+            self._buffer.clear()
             self.ending = "stop"
+        elif is_call:
+            self._read = self._read_head
 
     def _read_gap(self) -> None:
         """In a turn without free text, what follows whitespace is a call or the answer."""
-        self._buffer = self._buffer.lstrip()
-        opener = self._format.opener.spelling
-        if self._buffer.startswith(opener):
-            del self._buffer[: len(opener)]
-            self._begin_json(self._read_call)
-        elif not opener.startswith(self._buffer):
-            self._begin_json(self._read_answer)
+        self._buffer = self._buffer.lstrip((whitespace + self._calls.format.joiners).encode())
+        at, is_call = self._find_call()
+        self.is_holding = bool(self._buffer)
+        if at > 0 and (schema := self._grammar.answer_schema) is not None:
+            self._begin_value(None, JsonReader(schema), self._read_answer)
+        elif is_call:
+            self._read = self._read_head
 
-    def _begin_json(self, read: Callable[[], None]) -> None:
-        self._stream, self._keys, self._num_sent, self._read = TextStream(), KeyWatcher(), None, read
+    def _find_call(self) -> tuple[int, bool]:
+        return self._finder.find(self._buffer) if self._finder else (len(self._buffer), False)
+
+    def _read_head(self) -> None:
+        for patterns in self._calls.patterns:
+            if found := patterns.first_head.match(self._buffer):
+                self._patterns = patterns
+                return self._begin_call(found[1].decode(), found.end())
+            if found := patterns.no_calls.match(self._buffer):
+                return self._end_calls(found.end())
+        return None
+
+    def _begin_call(self, name: str, num_head_bytes: int) -> None:
+        if name not in self._grammar.tool_schemas:
+            raise GrammarError("the mask has let the model leave a call's arguments")
+        del self._buffer[:num_head_bytes]
+        self._begin_value(name, self._patterns.form.syntax.reader(self._grammar.tool_schemas[name]), self._read_call)
+
+    def _begin_value(self, tool_name: str | None, reader: Reader, read: Callable[[], None]) -> None:
+        self._tool_name, self._reader, self._read = tool_name, reader, read
+        self._stream, self._num_sent = TextStream(), None
 
     def _read_answer(self) -> None:
-        assert self._grammar.answer_schema is not None
-        self.is_holding = self._must_hold(self._grammar.answer_schema, None, self._buffer, 0)
+        self._raise_for(self._reader.read(self._buffer))
+        self.is_holding = self._grammar.answer_schema in self._grammar.held_schemas or not self._reader.is_sendable
         if not self.is_holding:
             self._send(Text, self._buffer)
 
     def _read_call(self) -> None:
-        call = self._format.read(self._buffer)
-        if call is None:
+        length = self._reader.read(self._buffer)
+        self._raise_for(length)
+        if isinstance(length, int):
+            arguments = self._reader.finish(bytes(self._buffer[:length]))
+            self._raise_for(arguments)
+            assert isinstance(arguments, bytes)
+            del self._buffer[:length]
+            self._arguments, self._read = arguments, self._read_tail
             return
-        schema, arguments = self._grammar.tool_schemas.get(call.name), self._buffer[call.arguments]
-        if schema is None:
-            raise GrammarError("the mask has let the model leave a call's arguments")
-        if call.end is None:
-            must_hold = self._must_hold(schema, call.name, arguments, call.arguments.start)
-            self.is_holding = must_hold or not self._request.streams_arguments
+        is_held = self._grammar.tool_schemas[self._tool_name or ""] in self._grammar.held_schemas
+        self.is_holding = is_held or not (self._request.streams_arguments and self._reader.is_sendable)
+        if not self.is_holding:
+            self._send_call(self._buffer)
+
+    def _read_tail(self) -> None:
+        found = self._patterns.tail.match(self._buffer)
+        if found:
+            self._runaways.see_call(self._tool_name or "", self._arguments)
+        self.is_holding = not found
+        if not found or self._runaways.has_run_away:
+            return
+        self._send_call(self._arguments)
+        self.num_calls += 1
+        if self._patterns.form.closers:
+            del self._buffer[: found.end()]
+            self._read = self._read_list
         else:
-            self._raise_for(schema.check(bytes(arguments)), call.name, call.arguments.start)
-            self._runaways.see_call(call.name, bytes(arguments))
-        if self.is_holding or self._runaways.has_run_away:
-            return
+            self._end_calls(found.end())
+
+    def _send_call(self, arguments: bytes | bytearray) -> None:
         if self._num_sent is None:
-            self._events.append(CallStart(call.name))
+            self._events.append(CallStart(self._tool_name or ""))
         self._send(CallArguments, arguments)
-        if call.end is not None:
-            del self._buffer[: call.end]
-            self.num_calls += 1
-            self._begin_body(follows_tag=True)
 
-    def _must_hold(self, schema: Schema, tool_name: str | None, text: bytearray, start: int) -> bool:
-        """Whether unfinished JSON, from this place in the buffer, could yet be taken back."""
-        is_held = schema in self._grammar.held_schemas
-        if schema.has_free_keys:
-            self._raise_for(self._keys.read(text), tool_name, start)
-        return is_held or self._keys.is_at_key
+    def _read_list(self) -> None:
+        if found := self._patterns.next_head.match(self._buffer):
+            self._begin_call(found[1].decode(), found.end())
+        elif found := self._patterns.end.match(self._buffer):
+            self._end_calls(found.end())
 
-    def _raise_for(self, violation: Violation | None, tool_name: str | None, start: int) -> None:
-        if violation is not None:
-            num_later_bytes = len(self._buffer) - start - self._buffer.count(b"\xff", start)
-            raise CheckError(tool_name, violation, self._num_bytes - num_later_bytes)
+    def _end_calls(self, num_bytes: int) -> None:
+        del self._buffer[:num_bytes]
+        self._begin_body(gap=whitespace + self._calls.format.joiners)
 
-    def _send(self, kind: type[Text | CallArguments], text: bytearray) -> None:
+    def _raise_for(self, result: object) -> None:
+        """A violation's span counts from the buffer's start."""
+        if isinstance(result, Violation):
+            num_buffered_bytes = len(self._buffer) - self._buffer.count(b"\xff")
+            raise CheckError(self._tool_name, result, self._num_bytes - num_buffered_bytes)
+
+    def _send(self, kind: type[Text | CallArguments], text: bytes | bytearray) -> None:
         """Send what is new of this JSON text."""
         self._emit(kind, self._stream.push(bytes(text[self._num_sent :])))
         self._num_sent = len(text)
 
-    def _read_until(self, markers: list[Marker], kind: type[Text | Reasoning]) -> bool:
-        """Send the text that lies before any of the markers. True if a marker was reached, and taken."""
-        spellings = [marker.spelling for marker in markers]
-        for spelling in spellings:
-            if (at := self._buffer.find(spelling)) >= 0:
-                text = self._stream.push(self._take_text(at))
-                self._emit(kind, (text + self._stream.flush()).rstrip())
-                del self._buffer[: len(spelling)]
-                return not self._stream.has_stopped
-        self._emit(kind, self._stream.push(self._take_text(open_ending(bytes(self._buffer), spellings))))
-        return False
+    def _end_text(self, kind: type[Text | Reasoning], num_bytes: int) -> None:
+        self._emit(kind, (self._stream.push(self._take_text(num_bytes)) + self._stream.flush()).rstrip())
 
     def _take_text(self, num_bytes: int | None = None) -> bytes:
         """A marker token that means nothing at this place reads as its name."""

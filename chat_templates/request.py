@@ -20,6 +20,18 @@ class RequestError(Exception):
         self.index = index  # which of the tools
 
 
+class ContextOverflowError(RequestError):
+    def __init__(self, num_tokens: int, max_tokens: int, is_exact: bool = True) -> None:
+        # Clients recognise an overflow by these opening words.
+        message = (
+            f"This model's maximum context length is {max_tokens} tokens. The prompt has "
+            f"{'' if is_exact else 'at least '}{num_tokens} tokens, which leaves no room for a reply."
+        )
+        super().__init__(message, "messages", "context_length_exceeded")
+        self.num_tokens = num_tokens
+        self.max_tokens = max_tokens
+
+
 @dataclass(frozen=True)
 class Call:
     id: str
@@ -42,6 +54,7 @@ class Tool:
     description: str | None = None
     parameters: dict[str, Any] = field(default_factory=lambda: {"type": "object", "properties": {}})
     is_strict: bool = False  # keys come in schema order
+    input_grammar: str | None = None  # in Lark, for the one string that a free-text tool takes
 
 
 @dataclass(frozen=True)
@@ -79,5 +92,7 @@ class TurnRequest:
     stop_token_ids: frozenset[int] = frozenset()
     streams_arguments: bool = False  # send a call's fragments before it is complete and checked
     template_options: dict[str, Any] = field(default_factory=dict)
+    reasoning_effort: str | None = None  # "none" turns reasoning off
+    thinking_budget: int | None = None  # tokens of reasoning, after which it is closed
     adds_generation_prompt: bool = True
     continues_last_message: bool = False

@@ -1,29 +1,26 @@
 """Renders a request through the model's chat template, into token ids."""
 
+import datetime
 import inspect
-from dataclasses import dataclass
-from importlib.resources import files
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jinja2
 
+from chat_templates.calls import Calls
 from chat_templates.escaping import Escaper
-from chat_templates.formats.hermes import HermesFormat
-from chat_templates.history import template_messages, template_tools
-from chat_templates.markers import Marker, Thinking
-from chat_templates.request import Call, Message, RequestError, Tool, TurnRequest
+from chat_templates.fitting import fitted, regularized
+from chat_templates.history import Json, template_messages, template_tools
+from chat_templates.markers import Thinking
+from chat_templates.reasoning import ReasoningTags, reasoning_options
+from chat_templates.request import ContextOverflowError, RequestError, TurnRequest
+from chat_templates.traits import find_traits, reply_opening
 from decoding.vocabulary import Vocabulary
 
-_PROBE_TOOL = Tool("probe_tool", "probe_description", {"type": "object", "properties": {"a": {"type": "integer"}}})
-_PROBE_CALL = Call("probe0001", _PROBE_TOOL.name, '{"a": 1}')
-_PROBE = TurnRequest(
-    (Message("user", "Go."), Message("assistant", calls=(_PROBE_CALL,)), Message("tool", "probe_result")),
-    (_PROBE_TOOL,),
-)
-
-
-class NoTemplateError(Exception):
-    """The model has no chat template."""
+# A template is a program, and fails on odd input in all the ways that Python does.
+_REFUSALS = (jinja2.TemplateError, TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -33,10 +30,10 @@ class Prompt:
 
 
 class ChatTemplate:
-    def __init__(self, tokenizer: Any, vocabulary: Vocabulary, max_tokens: int) -> None:
-        if not tokenizer.chat_template:
-            raise NoTemplateError("it has no chat template; serve its instruction-tuned version instead")
+    def __init__(self, tokenizer: Any, vocabulary: Vocabulary, max_tokens: int, call_format: str | None = None) -> None:
         self._tokenizer = tokenizer
+        tokenizer.backend_tokenizer.no_truncation()
+        tokenizer.backend_tokenizer.no_padding()
         self._vocabulary = vocabulary
         self._escaper = Escaper(vocabulary)
         self._max_tokens = max_tokens
@@ -49,69 +46,97 @@ class ChatTemplate:
             "conversations",
             *tokenizer.SPECIAL_TOKENS_ATTRIBUTES,
         }
-        self.call_format = HermesFormat(vocabulary)
-        self._plain_source: str = tokenizer.get_chat_template()
-        self._tools_source: str | None = tokenizer.get_chat_template(tools=template_tools(_PROBE.tools))
-        self.description = f"{self.call_format.name} calls, through the model's own template"
-        if not self._shows_calls(self._tools_source):
-            if "<|im_start|>" in self._plain_source:
-                self._tools_source = (files("chat_templates.formats") / "hermes_chatml.jinja").read_text("utf-8")
-                self.description = f"{self.call_format.name} calls, through the built-in ChatML template"
-            else:
-                self._tools_source = None
-                self.description = "no tool calls: the model's template has an unsupported call format"
+        source = self._plain_source = _without_clock(tokenizer.get_chat_template())
+        self._tools_source = _without_clock(tokenizer.get_chat_template(tools=[]))
+        # An empty list switches some templates' tool prompt on, but others cannot do without one.
+        self._no_tools: list[Json] | None = None
+        question = [{"role": "user", "content": "Hello."}]
+        self._no_tools = None if self._probe(question, None, {}) else []
+        try:
+            self._apply(question, None, {})
+        except _REFUSALS as error:
+            raise ValueError(f"its chat template fails on a plain question: {error}") from None
+        self._traits = find_traits(self._probe, source, call_format)
+        self._reasoning = ReasoningTags(source, vocabulary)
+        # A mask keeps control tokens out of text, so the prompt must hold those that open every reply.
+        opening = reply_opening(self._probe)
+        is_needed = not self._reasoning.markers and opening.endswith(tuple(vocabulary.control_ids))
+        self._reply_opening = opening if is_needed else ""
+        self.calls = Calls(self._traits.call_format, vocabulary)
+        prompt = "the template's own prompt" if self._traits.shows_tools else "the built-in prompt"
+        self.description = f"{self.calls.format.name} calls, through {prompt}"
 
     def render(self, request: TurnRequest) -> Prompt:
-        uses_tools = request.tools or any(message.calls or message.role == "tool" for message in request.messages)
-        source = self._tools_source if uses_tools else self._plain_source
-        if source is None:
-            raise RequestError("This model's chat template has no supported tool-call format.", "tools")
+        """The prompt may yet be too long: only one that is hopeless is refused here."""
         if reserved := self._reserved_options & request.template_options.keys():
             raise RequestError(f"The template option '{min(reserved)}' cannot be set.", "template_options")
-        try:
-            text = self._render(source, request)
-        except (jinja2.TemplateError, TypeError, ValueError) as error:
-            cause = self._escaper.unescape(str(error))
-            raise RequestError(f"The model's chat template refuses this conversation: {cause}", "messages") from None
-        # A bound that needs no tokenizer, so that a huge prompt is refused quickly.
-        self._check_length(len(self._escaper.unescape(text)) // self._vocabulary.max_token_bytes, "at least ")
-        token_ids = self._escaper.encode(text)
-        self._check_length(len(token_ids))
-        return Prompt(token_ids, self._thinking(text, request))
+        text, thinking = self._reasoning.finish_prompt(self._render(request), request)
+        self._refuse_if_huge(self._escaper.unescape(text))
+        return Prompt(self._escaper.encode(text), thinking)
 
-    def _render(self, source: str | None, request: TurnRequest) -> str:
-        return self._tokenizer.apply_chat_template(
-            self._escaper.escape(template_messages(request)),
-            tools=self._escaper.escape(template_tools(request.tools)),
-            chat_template=source,
-            add_generation_prompt=request.adds_generation_prompt and not request.continues_last_message,
-            continue_final_message=request.continues_last_message,
-            tokenize=False,
+    def encode_raw(self, text: str, adds_special_tokens: bool) -> list[int]:
+        """For a client that writes the whole prompt itself, control tokens and all."""
+        self._refuse_if_huge(text)
+        return self._tokenizer.backend_tokenizer.encode_batch_fast([text], add_special_tokens=adds_special_tokens)[
+            0
+        ].ids
+
+    def decode_raw(self, token_ids: list[int]) -> str:
+        return self._tokenizer.backend_tokenizer.decode(token_ids, skip_special_tokens=False)
+
+    def _render(self, request: TurnRequest) -> str:
+        opens_reply = request.adds_generation_prompt and not request.continues_last_message
+        options = {
+            **reasoning_options(request, self._traits.efforts),
             **self._escaper.escape(request.template_options),
+            "add_generation_prompt": opens_reply,
+            "continue_final_message": request.continues_last_message,
+        }
+        for messages, tools in self._attempts(request):
+            try:
+                return self._apply(messages, tools, options) + self._reply_opening * opens_reply
+            except _REFUSALS as error:
+                cause = self._escaper.unescape(str(error))
+        raise RequestError(f"The model's chat template refuses this conversation: {cause}", "messages")
+
+    def _attempts(self, request: TurnRequest) -> Iterator[tuple[list[Json], list[Json] | None]]:
+        """The conversation as it is, then in the strictest shape, then with the built-in prompt for its tools."""
+        escaped = self._escaper.escape(template_messages(request)), self._escaper.escape(template_tools(request.tools))
+        messages, tools = fitted(*escaped, self._traits)
+        yield messages, tools
+        yield regularized(messages), tools
+        messages, tools = fitted(
+            *escaped, replace(self._traits, shows_tools=False, shows_calls=False, shows_results=False)
+        )
+        yield regularized(messages), tools
+
+    def _apply(self, messages: list[Json], tools: list[Json] | None, options: Json) -> str:
+        # A model may have one template for tools and another for the rest.
+        uses_tools = tools or any("tool_calls" in message or message["role"] == "tool" for message in messages)
+        return self._tokenizer.apply_chat_template(
+            messages,
+            tools=tools or self._no_tools,
+            chat_template=self._tools_source if uses_tools else self._plain_source,
+            tokenize=False,
+            **{"add_generation_prompt": True, **options},
         )
 
-    def _shows_calls(self, source: str | None) -> bool:
+    def _probe(self, messages: list[Json], tools: list[Json] | None, options: Json) -> str:
         try:
-            text = self._render(source, _PROBE)
-        except (jinja2.TemplateError, TypeError):
-            return False
-        call = self.call_format.write(_PROBE_CALL.name, _PROBE_CALL.arguments)
-        return all(part in text for part in ("probe_description", call, "probe_result"))
+            return self._apply(messages, tools, options)
+        except _REFUSALS:
+            return ""
 
-    def _check_length(self, num_tokens: int, qualifier: str = "") -> None:
-        if num_tokens >= self._max_tokens:
-            # Clients recognise an overflow by these opening words.
-            raise RequestError(
-                f"This model's maximum context length is {self._max_tokens} tokens. The prompt has "
-                f"{qualifier}{num_tokens} tokens, which leaves no room for a reply.",
-                "messages",
-                "context_length_exceeded",
-            )
+    def _refuse_if_huge(self, text: str) -> None:
+        """By a bound that needs no tokenizer, and so is quick."""
+        if (num_tokens := len(text) // self._vocabulary.max_token_bytes) >= self._max_tokens:
+            raise ContextOverflowError(num_tokens, self._max_tokens, is_exact=False)
 
-    def _thinking(self, text: str, request: TurnRequest) -> Thinking | None:
-        """Read from the template: some vocabularies have these tokens although the model never reasons."""
-        opener, closer = (Marker.find(name, self._vocabulary) for name in ("<think>", "</think>"))
-        ending = text.rstrip()
-        if opener.text not in self._plain_source or ending.endswith(closer.text) or request.continues_last_message:
-            return None
-        return Thinking(opener, closer, is_open=ending.endswith(opener.text))
+
+def _without_clock(source: str) -> str:
+    """The template, with its clock stopped at midnight: the time of day would spoil the prefix cache."""
+
+    def at_midnight(call: re.Match[str]) -> str:
+        return re.sub("%[HIMSfpXTRr]", lambda code: datetime.time().strftime(code[0]), call[0].replace("%c", "%x"))
+
+    return re.sub(r"strftime_now\(.*?\)", at_midnight, source)

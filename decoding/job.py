@@ -1,12 +1,19 @@
 """What goes into the engine and what comes out."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from decoding.constraints.constraint import Constraint
 from decoding.sampling import Logprobs, Sampling
 
 FinishReason = Literal["stop", "length"]
+
+
+class Origin(NamedTuple):
+    """How a token came about. A drafted one was sampled too, but had been guessed, and so saved a step."""
+
+    kind: Literal["sampled", "forced", "drafted"]
+    step: int  # how many steps had picked tokens for the job by then
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +27,8 @@ class Job:
     topic: str = ""  # earlier replies on the same topic feed the drafts
     min_tokens: int = 0
     ignore_end: bool = False  # go on past an end token; only without a matcher
+    scope: str = ""  # jobs share cached prefixes and drafts only within a scope
+    is_traced: bool = False
     # The reply's opening, if it is being resumed. `max_tokens` counts it, and the matcher stands after it.
     reply_ids: list[int] = field(default_factory=list)
 
@@ -34,3 +43,4 @@ class Output:
     num_cached_tokens: int = 0
     finish_reason: FinishReason | None = None
     error: Exception | None = None
+    origins: list[Origin] = field(default_factory=list)  # one for each token, if the job is traced

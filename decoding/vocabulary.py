@@ -1,11 +1,12 @@
 """A model's tokens, arranged so that no text can spell a control token."""
 
+import itertools
 import json
 import re
 import secrets
 from bisect import bisect_left
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from llguidance import LLTokenizer
@@ -13,6 +14,9 @@ from tokenizers import Tokenizer
 
 # Added tokens of this shape steer the model even where they are not flagged special, like <tool_call>.
 _CONTROL_SHAPE = re.compile(r"<.+>|\[.+\]")
+# A prompt's long parts, such as its tools, mostly come again in the next request.
+_CACHED_PART_LENGTHS = range(1_000, 1_000_000)
+_MAX_CACHED_PARTS = 64
 
 
 class Vocabulary:
@@ -34,6 +38,8 @@ class Vocabulary:
         _rename(spec, {name: self.alias(name) for name in self.control_ids})
         sealed = json.dumps(spec)
         self._tokenizer = Tokenizer.from_str(sealed)
+        self._aliases = re.compile(f"<{self._secret}:[0-9]+>")
+        self._encode_cached = lru_cache(_MAX_CACHED_PARTS)(self.encode)
         self.grammar_tokenizer = LLTokenizer(
             sealed, n_vocab=max(num_logits, tokenizer.get_vocab_size()), eos_token=sorted(self.end_ids)
         )
@@ -50,6 +56,18 @@ class Vocabulary:
     def encode(self, text: str) -> list[int]:
         # The batch call releases the GIL, so a long prompt does not stall the engine's thread.
         return self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
+
+    def encode_prompt(self, text: str) -> list[int]:
+        """The same as `encode`. No token spans a control token, so each long part between two is encoded once."""
+        token_ids: list[int] = []
+        start = 0
+        # Parts overlap by their control tokens, which may swallow the whitespace beside them.
+        for before, after in itertools.pairwise(self._aliases.finditer(text)):
+            if after.start() - before.end() in _CACHED_PART_LENGTHS:
+                token_ids += self.encode(text[start : before.end()])[:-1]
+                token_ids += self._encode_cached(text[before.start() : after.end()])[:-1]
+                start = after.start()
+        return token_ids + self.encode(text[start:])
 
     def overlapping(self, text: bytes) -> list[int]:
         """The tokens that the text begins with, and those that begin with the text."""

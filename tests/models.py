@@ -7,8 +7,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from decoding.engine.engine import Engine, EngineSettings
 from decoding.job import Output
-from decoding.model.loading import prepare_model
 from decoding.model.modules import ATTENTION_NAME
+from decoding.model.preparing import prepare_model
 from decoding.model.runner import EagerRunner
 
 GRANITE = "ibm-granite/granite-4.0-350m"

@@ -26,7 +26,7 @@ class Recording(NamedTuple):
 def record(exchanges: list[Exchange], tokenizer: Any, vocabulary: Vocabulary, max_length: int) -> list[Recording]:
     """Prompts and grammars are the server's own."""
     template = ChatTemplate(tokenizer, vocabulary, max_length)
-    compiler = GrammarCompiler(template.call_format, partial(GuidanceWriter, vocabulary))
+    compiler = GrammarCompiler(template.calls, partial(GuidanceWriter, vocabulary))
     recordings = []
     for index, (request, reply) in enumerate(exchanges):
         prompt = template.render(request)
@@ -56,7 +56,7 @@ class ReplayRunner:
     def __init__(self, runner: Runner, recordings: list[Recording]) -> None:
         self._runner = runner
         self._recordings = recordings
-        self.page_size, self.num_pages = runner.page_size, runner.num_pages
+        self.page_size, self.num_pages, self.max_snapshots = runner.page_size, runner.num_pages, runner.max_snapshots
 
     def run(self, batch: Batch) -> Picks:
         return _ReplayedPicks(self._runner.run(batch), batch, self._recordings)

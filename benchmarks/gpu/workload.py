@@ -5,12 +5,11 @@ values appear nowhere in it. No model wrote these replies.
 """
 
 import calendar
-import json
 import random
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from chat_templates.formats.hermes import HermesFormat
+from chat_templates.formats.hermes import HERMES
 from chat_templates.request import Message, Tool, TurnRequest
 
 
@@ -134,8 +133,8 @@ def exchanges(count: int, num_catalogs: int, tools_per_catalog: int) -> list[Exc
         question, kinds = _TOOLS[name]
         drawn = {key: kind.draw(rng) for key, kind in kinds.items()}
         message = Message("user", question.format(**{key: said for key, (said, _) in drawn.items()}))
-        arguments = json.dumps({key: value for key, (_, value) in drawn.items()})
-        made.append(Exchange(TurnRequest((message,), tools), HermesFormat.write(name, arguments)))
+        arguments = {key: value for key, (_, value) in drawn.items()}
+        made.append(Exchange(TurnRequest((message,), tools), HERMES.forms[0].write([(name, arguments)])))
     return made
 
 

@@ -1,9 +1,11 @@
 """What a turn's grammar needs of a mask engine."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 from decoding.constraints.constraint import Constraint
 from decoding.constraints.schema import Schema
+from decoding.constraints.schema.notation import JSON, Notation
 
 
 class GrammarWriter(Protocol):
@@ -16,15 +18,15 @@ class GrammarWriter(Protocol):
     def group(self, expression: str) -> str:
         """The same as parentheses, but written only once however often it is used."""
 
-    def text_without(self, tag: str) -> str:
-        """Free text, maybe none, that does not spell the tag."""
+    def text_without(self, tags: Sequence[str], bad_starts: Sequence[str] = ()) -> str:
+        """Free text, maybe none, that spells none of the tags and begins with none of `bad_starts`."""
 
-    def text_through(self, tag: str) -> str:
-        """Free text up to and including the first place that spells the tag."""
+    def text_through(self, tags: Sequence[str], bad_starts: Sequence[str] = ()) -> str:
+        """Free text up to and including the first place that spells one of the tags."""
 
     def regex(self, pattern: str) -> str: ...
 
-    def json(self, schema: Schema) -> str: ...
+    def value(self, schema: Schema, notation: Notation = JSON) -> str: ...
 
     def context_free(self, grammar: str) -> str:
         """A user's grammar, in GBNF or Lark."""

@@ -14,7 +14,7 @@ from decoding.engine.sequence import Sequence
 from decoding.engine.step import Part
 from decoding.engine.step_cost import StepCost
 from decoding.job import Job, Output
-from decoding.model.batch import Batch, Runner
+from decoding.model.batch import Batch, DeviceLostError, Runner
 from decoding.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -33,6 +33,7 @@ class EngineCounts:
     steps: int = 0
     computed_tokens: int = 0
     drafted_tokens: int = 0
+    accepted_tokens: int = 0  # of the drafted ones
     reply_tokens: int = 0
 
 
@@ -42,8 +43,8 @@ class Engine:
     def __init__(self, runner: Runner, vocabulary: Vocabulary, settings: EngineSettings) -> None:
         self._runner = runner
         self._vocabulary = vocabulary
-        self._settings = settings
-        self.pool = PagePool(runner.num_pages, runner.page_size, settings.caches_prefixes)
+        self.settings = settings
+        self.pool = PagePool(runner.num_pages, runner.page_size, settings.caches_prefixes, runner.max_snapshots)
         self.scheduler = Scheduler(self.pool, settings.max_num_seqs, settings.max_step_tokens)
         self.counts = EngineCounts()
         self.max_length = runner.num_pages * runner.page_size
@@ -84,7 +85,7 @@ class Engine:
 
     def _plan(self) -> list[Part]:
         planned = self.scheduler.schedule()
-        spare_tokens = self._settings.max_step_tokens - sum(stop - s.num_computed for s, stop in planned)
+        spare_tokens = self.settings.max_step_tokens - sum(stop - s.num_computed for s, stop in planned)
         parts = []
         for index, (sequence, stop) in enumerate(planned):
             forks: list[Fork] = []
@@ -99,7 +100,8 @@ class Engine:
 
     def _draft(self, sequence: Sequence, max_tokens: int, step_cost: float) -> tuple[list[Fork], list[int]]:
         length = len(sequence.token_ids)
-        if self._settings.uses_drafts:
+        # A wrong draft could not be taken out of a recurrent state again.
+        if self.settings.uses_drafts and self._runner.max_snapshots is None:
             if sequence.job_id not in self._guessers:
                 self._guessers[sequence.job_id] = Guesser(self._experience, sequence)
             max_tokens = min(max_tokens, MAX_DRAFT_TOKENS, self.pool.capacity(sequence.table) - length)
@@ -115,10 +117,14 @@ class Engine:
             num_rows += part.add_to(batch, num_rows)
         try:
             picks = self._runner.run(batch)
+        except DeviceLostError:
+            raise
         except Exception as error:
             self.pool.clear_cache()  # it lists pages that this step should have filled
-            for part in parts:
-                self._fail(part.sequence.job_id, error)
+            if len(parts) == 1:
+                self._fail(parts[0].sequence.job_id, error)
+            else:
+                self.scheduler.isolate([part.sequence for part in parts])
             return
         for part in parts:
             sequence = part.sequence
@@ -127,7 +133,10 @@ class Engine:
             except Exception as error:
                 self._fail(sequence.job_id, error)
             else:
+                self.counts.accepted_tokens += sequence.num_computed - part.stop
                 self.pool.publish(sequence.table, sequence.token_ids, sequence.num_computed)
+                if sequence.num_computed in self.scheduler.snapshot_positions(sequence):
+                    self.pool.take_snapshot(sequence.table)
                 self._deliver(output)
         self.cost.record(num_rows, time.perf_counter() - started)
         self.counts.steps += 1

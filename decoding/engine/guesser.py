@@ -45,12 +45,14 @@ class Experience:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.token_bytes = vocabulary.token_bytes
-        self.token_ids = {text: token_id for token_id, text in enumerate(vocabulary.token_bytes)}
+        self.token_ids = {
+            text: token_id for token_id, text in enumerate(vocabulary.token_bytes[: vocabulary.num_tokens])
+        }
         self.shapes = [_shape(text) for text in vocabulary.token_bytes]
         self.records: dict[Hashable, tuple[float, float]] = {}  # by kind: (right, all)
-        self._topics: OrderedDict[str, _Counts] = OrderedDict()
+        self._topics: OrderedDict[Hashable, _Counts] = OrderedDict()
 
-    def counts(self, topic: str) -> _Counts:
+    def counts(self, topic: Hashable) -> _Counts:
         counts = self._topics[topic] = self._topics.pop(topic, {})
         if len(self._topics) > _MAX_TOPICS:
             self._topics.popitem(last=False)
@@ -60,7 +62,7 @@ class Experience:
 class Guesser:
     def __init__(self, experience: Experience, sequence: Sequence) -> None:
         self._experience = experience
-        self._counts = experience.counts(sequence.job.topic)
+        self._counts = experience.counts((sequence.job.scope, sequence.job.topic))
         self._token_ids = sequence.token_ids
         pieces = [experience.token_bytes[token_id] for token_id in sequence.token_ids]
         self._text = bytearray().join(pieces)

@@ -1,14 +1,18 @@
 """Hands out KV pages, and keeps filled ones findable by the tokens that led to them."""
 
+import copy
 import heapq
 import itertools
 from array import array
 from collections import OrderedDict
 from dataclasses import dataclass, field
+from typing import Any
 
 # The serial number of the prefix before a page, and the page's tokens. Serial numbers are never reused,
 # so a key names one exact prefix: there is no hash to collide.
-_Key = tuple[int, tuple[int, ...]]
+# Before the first page stands the name of the scope instead.
+_Serial = int | str
+_Key = tuple[_Serial, tuple[int, ...]]
 
 
 @dataclass(slots=True)
@@ -17,19 +21,30 @@ class PageTable:
 
     page_ids: array = field(default_factory=lambda: array("i"))  # type: ignore[type-arg]
     num_published: int = 0
-    serial: int = 0  # of the prefix that the published pages hold
+    serial: _Serial = ""  # of the prefix that the published pages hold
+    state: dict[str, Any] = field(default_factory=dict)  # of recurrent layers, after the computed tokens
+    num_shared_tokens: int = 0  # that the cache knew when the table was opened, with a snapshot or without
 
 
 class PagePool:
-    """Each page is either free, held by tables, or idle: held by none but still in the prefix cache."""
+    """Each page is either free, held by tables, or idle: held by none but still in the prefix cache.
 
-    def __init__(self, num_pages: int, page_size: int, caches_prefixes: bool = True) -> None:
+    A recurrent state cannot be cut back as pages can. Such a model reuses a prefix only up to a snapshot of it.
+    """
+
+    def __init__(
+        self, num_pages: int, page_size: int, caches_prefixes: bool = True, max_snapshots: int | None = None
+    ) -> None:
+        self.num_pages = num_pages
+        self.needs_snapshots = caches_prefixes and max_snapshots is not None
+        self._max_snapshots = max_snapshots or 0
+        self._snapshots: OrderedDict[_Serial, dict[str, Any]] = OrderedDict()  # least recently used first
         self.page_size = page_size
         self._caches_prefixes = caches_prefixes
         self._free = list(range(num_pages))  # a heap: lowest first keeps a sequence's pages adjacent
         self._idle: OrderedDict[int, None] = OrderedDict()  # least recently used first
         self._num_holders = [0] * num_pages
-        self._cache: dict[_Key, tuple[int, int]] = {}  # -> (page id, serial number)
+        self._cache: dict[_Key, tuple[int, _Serial]] = {}  # -> (page id, serial number)
         self._keys: dict[int, _Key] = {}
         self._serials = itertools.count(1)
 
@@ -37,15 +52,20 @@ class PagePool:
     def num_available(self) -> int:
         return len(self._free) + len(self._idle)
 
-    def open(self, token_ids: list[int], max_reused: int) -> PageTable | None:
+    def open(self, token_ids: list[int], max_reused: int, scope: str = "") -> PageTable | None:
         """A table with room for the tokens, which starts with cached pages for up to `max_reused` of them."""
-        table, size = PageTable(), self.page_size
+        table, size, serials = PageTable(serial=scope), self.page_size, list[_Serial]()
         for start in range(0, max_reused - size + 1, size):
             found = self._cache.get((table.serial, tuple(token_ids[start : start + size])))
             if found is None:
                 break
             table.page_ids.append(found[0])
             table.serial = found[1]
+            serials.append(table.serial)
+        table.num_shared_tokens = len(serials) * size
+        while self.needs_snapshots and serials and table.serial not in self._snapshots:
+            del table.page_ids[-1], serials[-1]
+            table.serial = serials[-1] if serials else scope
         table.num_published = len(table.page_ids)
         num_idle_reused = sum(page_id in self._idle for page_id in table.page_ids)
         if self._num_missing(table, len(token_ids)) > self.num_available - num_idle_reused:
@@ -54,7 +74,16 @@ class PagePool:
             self._idle.pop(page_id, None)
             self._num_holders[page_id] += 1
         self.grow(table, len(token_ids))
+        if table.serial in self._snapshots:
+            self._snapshots.move_to_end(table.serial)
+            table.state = copy.deepcopy(self._snapshots[table.serial])
         return table
+
+    def take_snapshot(self, table: PageTable) -> None:
+        """The table's state must stand just after its published pages."""
+        self._snapshots[table.serial] = copy.deepcopy(table.state)
+        if len(self._snapshots) > self._max_snapshots:
+            self._snapshots.popitem(last=False)
 
     def capacity(self, table: PageTable) -> int:
         return len(table.page_ids) * self.page_size
@@ -100,6 +129,7 @@ class PagePool:
             table.num_published += 1
 
     def clear_cache(self) -> None:
+        self._snapshots.clear()
         for page_id in list(self._keys):
             self._forget(page_id)
 

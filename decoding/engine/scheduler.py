@@ -7,6 +7,8 @@ from decoding.engine.sequence import Sequence
 
 # Pages are taken ahead of need, in growing amounts, so that a reply lies in few runs of adjacent pages.
 _MIN_SPARE_TOKENS = 96
+# A conversation's next prompt may leave out the last tokens of this one, such as an opened reasoning block.
+_UNSTABLE_TOKENS = 12
 
 
 class Scheduler:
@@ -19,11 +21,19 @@ class Scheduler:
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []  # oldest first
         self.num_preemptions = 0
+        self._suspects: dict[Sequence, int] = {}  # with the number of tokens that each had when its step failed
 
     def add(self, sequence: Sequence) -> None:
         self.waiting.append(sequence)
 
+    def isolate(self, sequences: list[Sequence]) -> None:
+        """After a step has failed, compute each of its sequences again in steps of its own, to find the cause."""
+        for sequence in reversed(sequences):
+            self._preempt(sequence)
+            self._suspects[sequence] = len(sequence.token_ids)
+
     def remove(self, sequence: Sequence) -> None:
+        self._suspects.pop(sequence, None)
         if sequence in self.running:
             self.running.remove(sequence)
             self._pool.shrink(sequence.table, 0)
@@ -33,16 +43,30 @@ class Scheduler:
     def schedule(self) -> list[tuple[Sequence, int]]:
         """Each sequence of the next step, with the position up to which its known tokens are computed."""
         self._make_room()
-        budget, planned = self._max_step_tokens, []
+        budget = self._max_step_tokens
+        planned: list[tuple[Sequence, int]] = []
         # Shortest first: streams keep flowing beside a long prompt.
         queue = deque(sorted(self.running, key=lambda s: s.num_needed - s.num_computed))
-        while budget and (sequence := queue.popleft() if queue else self._admit()):
-            stop = min(sequence.num_needed, sequence.num_computed + budget)
+        self._suspects = {s: length for s, length in self._suspects.items() if len(s.token_ids) == length}
+        if self._suspects:
+            queue = deque(s for s in queue if s in self._suspects)
+        while budget and not (planned and self._suspects) and (sequence := queue.popleft() if queue else self._admit()):
+            later = [at for at in self.snapshot_positions(sequence) if at > sequence.num_computed]
+            stop = min(sequence.num_needed, sequence.num_computed + budget, *later)
             budget -= stop - sequence.num_computed
             planned.append((sequence, stop))
             # Published before they are computed, so that requests which arrive together share one prefill.
             self._pool.publish(sequence.table, sequence.token_ids, stop)
+        if not planned:  # no suspect has room until the others have run
+            self._suspects.clear()
         return planned
+
+    def snapshot_positions(self, sequence: Sequence) -> tuple[int, ...]:
+        """Where the prompt leaves a known one, as others will too, and where its next turn will go on from."""
+        if not self._pool.needs_snapshots:
+            return ()
+        stable = sequence.num_prompt_tokens - _UNSTABLE_TOKENS
+        return sequence.table.num_shared_tokens, stable - stable % self._pool.page_size
 
     def _make_room(self) -> None:
         index = 0
@@ -76,7 +100,7 @@ class Scheduler:
             return None
         sequence = self.waiting[0]
         # The token before the first unreported one is always computed, for its logits.
-        table = self._pool.open(sequence.token_ids, sequence.num_reported - 1)
+        table = self._pool.open(sequence.token_ids, sequence.num_reported - 1, sequence.job.scope)
         if table is None:
             return None
         sequence.table, sequence.num_computed = table, table.num_published * self._pool.page_size

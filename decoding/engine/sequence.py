@@ -1,10 +1,11 @@
 """One reply in progress: the tokens known, the tokens computed, and where its grammar stands."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from decoding.constraints.constraint import Constraint
 from decoding.engine.pages import PageTable
-from decoding.job import FinishReason, Job, Output
+from decoding.job import FinishReason, Job, Origin, Output
 from decoding.sampling import Logprobs
 
 
@@ -32,7 +33,9 @@ class Sequence:
         self.table = PageTable()
         self.matcher: Constraint | None = None
         self.finish_reason: FinishReason | None = None
-        self.apply(self.move(job.matcher, [], len(self.token_ids)))
+        self.num_steps = 0  # that picked tokens
+        self._origins: list[Origin] = []  # of the tokens not yet reported
+        self.apply(self.move(job.matcher, [], len(self.token_ids)), "forced")
 
     @property
     def num_needed(self) -> int:
@@ -60,7 +63,9 @@ class Sequence:
             return Move(token_ids, matcher, "stop")
         return Move(token_ids[:room], matcher, "length" if len(token_ids) >= room else None)
 
-    def apply(self, move: Move) -> None:
+    def apply(self, move: Move, first_kind: Literal["sampled", "forced", "drafted"]) -> None:
+        if self.job.is_traced:
+            self._origins += [Origin("forced" if i else first_kind, self.num_steps) for i in range(len(move.token_ids))]
         self.token_ids += move.token_ids
         self.matcher, self.finish_reason = move.matcher, move.finish_reason
 
@@ -70,10 +75,12 @@ class Sequence:
         self.num_reported = start + len(logprobs) if self.wants_logprobs else len(self.token_ids)
         if self.num_reported == start:
             return None
+        origins, self._origins = self._origins[: self.num_reported - start], self._origins[self.num_reported - start :]
         return Output(
             self.job_id,
             self.token_ids[start : self.num_reported],
             logprobs,
             self.num_cached_tokens or 0,
             self.finish_reason if self.is_done else None,
+            origins=origins,
         )

@@ -11,7 +11,7 @@ class Part:
     def __init__(self, sequence: Sequence, stop: int, forks: list[Fork], drafted_ids: list[int]) -> None:
         """Known tokens are computed up to `stop`. There are forks only if that is all of them."""
         self.sequence = sequence
-        self._stop = stop
+        self.stop = stop
         self._forks = forks
         self._drafted_ids = drafted_ids
         self._choice_indexes: dict[int, int] = {}  # by the position that the choice fills
@@ -20,8 +20,8 @@ class Part:
         """Returns the number of rows added."""
         sequence = self.sequence
         job, start = sequence.job, sequence.num_computed
-        token_ids = sequence.token_ids[start : self._stop] + self._drafted_ids
-        batch.segments.append(Segment(token_ids, start, sequence.table.page_ids))
+        token_ids = sequence.token_ids[start : self.stop] + self._drafted_ids
+        batch.segments.append(Segment(token_ids, start, sequence.table.page_ids, sequence.table.state))
         forks = {fork.position: fork for fork in self._forks}
         scored = range(sequence.num_reported, start + len(token_ids) + 1)
         has_penalties = job.sampling.has_penalties
@@ -44,13 +44,14 @@ class Part:
     def settle(self, picks: Picks, guesser: Guesser | None) -> Output | None:
         """Follow the picks for as long as they equal the guesses. That is exact at any temperature."""
         sequence = self.sequence
-        sequence.num_computed = self._stop
+        sequence.num_computed = self.stop
+        sequence.num_steps += bool(self._forks)
         for fork in self._forks:
             token_id = picks[self._choice_indexes[fork.position]].token_id
             is_guessed = fork.guess is not None and fork.guess.token_id == token_id
             move = fork.move if is_guessed and fork.move else sequence.move(fork.matcher, [token_id], fork.position)
             sequence.num_computed = fork.position
-            sequence.apply(move)
+            sequence.apply(move, "drafted" if is_guessed and fork is not self._forks[-1] else "sampled")
             if guesser is not None:
                 guesser.learn(fork.guess, move.token_ids)
             if not is_guessed:

@@ -11,7 +11,7 @@ class Worker:
     """`submit`, `cancel` and `stop` may be called from any thread; `run` steps the engine on the caller's."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+        self.engine = engine
         self._inbox: queue.SimpleQueue[tuple[int, Job | None] | None] = queue.SimpleQueue()
 
     def submit(self, job_id: int, job: Job) -> None:
@@ -26,14 +26,14 @@ class Worker:
     def run(self, deliver: Callable[[list[Output]], None]) -> None:
         """Step until stopped, handing over each step's outputs at once."""
         while True:
-            while not (self._engine.has_work and self._inbox.empty()):
+            while not (self.engine.has_work and self._inbox.empty()):
                 message = self._inbox.get()
                 if message is None:
                     return
                 job_id, job = message
                 if job is None:
-                    self._engine.cancel(job_id)
+                    self.engine.cancel(job_id)
                 else:
-                    self._engine.add(job_id, job)
-            if outputs := self._engine.step():
+                    self.engine.add(job_id, job)
+            if outputs := self.engine.step():
                 deliver(outputs)

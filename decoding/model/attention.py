@@ -45,12 +45,12 @@ class _Reads:
 class PagedAttention:
     """One step's attention, for every layer."""
 
-    def __init__(self, pools: list[Tensor], page_size: int, segments: list[Segment]) -> None:
+    def __init__(self, pools: dict[int, Tensor], page_size: int, segments: list[Segment]) -> None:
         self._pools = pools  # for each layer [2, kv_heads, slots, head_dim]
-        self._segments = segments
+        self.segments = segments
         self._slots = [_slots(segment, page_size) for segment in segments]
         new_slots = np.concatenate([slots[s.start :] for s, slots in zip(segments, self._slots, strict=True)])
-        self._new_slots = torch.from_numpy(new_slots).to(pools[0].device)
+        self._new_slots = torch.from_numpy(new_slots).to(next(iter(pools.values())).device)
         self._reads: dict[tuple[int | None, int], list[_Reads]] = {}
 
     def attend(self, layer: AttentionLayer, query: Tensor, key_value: Tensor) -> Tensor:
@@ -62,7 +62,7 @@ class PagedAttention:
         group = num_heads // num_kv_heads
         # The heads that share a KV head become extra query rows, so that its keys are read once.
         folded = query.unflatten(1, (num_kv_heads, group)).transpose(0, 1).reshape(1, num_kv_heads, -1, head_dim)
-        queries = folded.split([len(segment.token_ids) * group for segment in self._segments], dim=2)
+        queries = folded.split([len(segment.token_ids) * group for segment in self.segments], dim=2)
         outputs = []
         for rows, reads in zip(queries, self._plan(layer.window, group), strict=True):
             rest = pool.narrow(2, *reads.rest) if isinstance(reads.rest, _Run) else pool.index_select(2, reads.rest)
@@ -80,7 +80,7 @@ class PagedAttention:
         if (window, group) not in self._reads:
             self._reads[window, group] = [
                 _plan_reads(slots, segment.start, window or len(slots), group, self._new_slots.device)
-                for segment, slots in zip(self._segments, self._slots, strict=True)
+                for segment, slots in zip(self.segments, self._slots, strict=True)
             ]
         return self._reads[window, group]
 

@@ -1,10 +1,14 @@
 """One step's work for the model, as plain data."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 from decoding.sampling import Logprobs, Sampling
+
+
+class DeviceLostError(Exception):
+    """No step can run any more."""
 
 
 class TokenFilter(Protocol):
@@ -21,6 +25,8 @@ class Segment:
     token_ids: list[int]
     start: int  # position of the first token; keys and values before it are already in the pages
     page_ids: Sequence[int]  # covers at least start + len(token_ids) positions
+    # Of recurrent layers, after `start` tokens. The runner moves it on in place; the engine only copies it.
+    state: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -63,6 +69,10 @@ class Runner(Protocol):
 
     @property
     def num_pages(self) -> int: ...
+
+    @property
+    def max_snapshots(self) -> int | None:
+        """How many recurrent states there is memory to keep. None for a model without recurrent layers."""
 
     def run(self, batch: Batch) -> Picks:
         """Compute the batch. Each layer stores all segments' keys and values before any segment reads."""

@@ -1,18 +1,27 @@
-"""Reads a checkpoint and readies its modules for a device."""
+"""Reads a checkpoint. What cannot run is refused from its configuration, before the weights are fetched."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+)
 
-from decoding.model.linears import pack_linear
-from decoding.model.modules import ATTENTION_NAME, Operations, UnsupportedModelError, fuse_modules, replace_modules
+from decoding.model.memory import available_bytes, gibibytes
+from decoding.model.modules import ATTENTION_NAME, UnsupportedModelError
+from decoding.model.preparing import check_layers, keep_text_part, prepare_model
 from decoding.sampling import Sampling
 from decoding.vocabulary import Vocabulary
 
-_ATTENTION_LAYER_TYPES = {"attention", "full_attention", "sliding_attention"}
+# Tokens that end a turn, and that some checkpoints leave out of their end tokens.
+_TURN_ENDS = ("<|eot_id|>", "<|im_end|>", "<end_of_turn>", "<|end|>")
+_LLAMA_CALL_END = "<|eom_id|>"  # no template of Llama's writes it by default
 
 
 @dataclass(frozen=True)
@@ -24,47 +33,61 @@ class Checkpoint:
     max_context: int
 
 
-def load_checkpoint(name: str, dtype: str = "auto", device: str = "auto") -> Checkpoint:
-    """Load from a hub name or a folder. No code from the checkpoint runs."""
+def load_checkpoint(
+    name: str,
+    dtype: str = "auto",
+    device: str = "auto",
+    *,
+    chat_template: str | None = None,
+    trusts_remote_code: bool = False,
+) -> Checkpoint:
+    """Load from a hub name or a folder."""
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     elif device == "cuda" and not torch.cuda.is_available():
-        raise ValueError("PyTorch finds no CUDA device")
-    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    model = AutoModelForCausalLM.from_pretrained(
-        name, dtype=dtype, attn_implementation=ATTENTION_NAME, trust_remote_code=False
+        raise ValueError("PyTorch finds no CUDA device; use --device cpu")
+    config = AutoConfig.from_pretrained(name, trust_remote_code=trusts_remote_code)
+    is_multimodal = type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    is_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING
+    loader = AutoModelForImageTextToText if is_multimodal and not is_causal else AutoModelForCausalLM
+    if not (is_multimodal or is_causal or trusts_remote_code) or config.is_encoder_decoder:
+        raise UnsupportedModelError(f"'{config.model_type}' is not a decoder-only language model")
+    if getattr(config, "quantization_config", None):
+        raise UnsupportedModelError("its weights are quantized; serve the original bf16 or fp16 checkpoint")
+    with torch.device("meta"):
+        outline = loader.from_config(config, trust_remote_code=trusts_remote_code)
+    _check_outline(outline, dtype, device)
+    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trusts_remote_code)
+    tokenizer.chat_template = chat_template or tokenizer.chat_template
+    if not tokenizer.chat_template:
+        raise ValueError("it has no chat template; serve its instruction-tuned version, or give --chat-template")
+    model = loader.from_pretrained(
+        name, dtype=dtype, attn_implementation=ATTENTION_NAME, trust_remote_code=trusts_remote_code
     )
-    config, generation = model.config.get_text_config(), model.generation_config
-    end_ids = generation.eos_token_id if isinstance(generation.eos_token_id, list) else [generation.eos_token_id]
-    vocabulary = Vocabulary(tokenizer.backend_tokenizer, {*end_ids, tokenizer.eos_token_id} - {None}, config.vocab_size)
+    text_config, generation = model.config.get_text_config(), model.generation_config
+    vocabulary = Vocabulary(tokenizer.backend_tokenizer, _end_ids(tokenizer, generation), text_config.vocab_size)
     prepare_model(model, torch.device(device))
-    return Checkpoint(model, tokenizer, vocabulary, _default_sampling(generation), _max_context(config))
+    return Checkpoint(model, tokenizer, vocabulary, _default_sampling(generation), _max_context(text_config))
 
 
-def prepare_model(model: Any, device: torch.device) -> None:
-    """Without a GPU, `decoding.model.gpu` is never imported: it needs Triton."""
-    layer_types = set(getattr(model.config.get_text_config(), "layer_types", None) or ())
-    if layer_types - _ATTENTION_LAYER_TYPES or any(isinstance(m, nn.Conv1d) for m in model.modules()):
-        raise UnsupportedModelError(f"{type(model).__name__} has layers other than plain attention")
-    model.eval().requires_grad_(False)
-    if device.type == "cpu":
-        _prepare_for_cpu(model)
-    else:
-        from decoding.model.gpu.layers import prepare_for_gpu
+def _check_outline(model: Any, dtype: str, device: str) -> None:
+    """The model has no weights yet."""
+    keep_text_part(model)
+    check_layers(model)
+    needed = sum(
+        p.numel() * (p.dtype if dtype == "auto" else getattr(torch, dtype)).itemsize for p in model.parameters()
+    )
+    if device == "cpu" and needed > (available := available_bytes()):
+        raise ValueError(
+            f"its weights take {gibibytes(needed)}, and {gibibytes(available)} of memory are free; "
+            "use a smaller model, or --dtype bfloat16"
+        )
 
-        prepare_for_gpu(model, device)
 
-
-def _prepare_for_cpu(model: Any) -> None:
-    fuse_modules(model, Operations(), torch.device("cpu"))
-    replace_modules(model, lambda module: pack_linear(module) if type(module) is nn.Linear else module)
-    # Activations are fp32 on the CPU. The embedding table is large and only looked up, so it keeps its type.
-    for module in model.modules():
-        if isinstance(module, nn.Embedding):
-            module.register_forward_hook(lambda _module, _inputs, output: output.float())
-        else:
-            for parameter in module.parameters(recurse=False):
-                parameter.data = parameter.data.float()
+def _end_ids(tokenizer: Any, generation: Any) -> set[int]:
+    declared = generation.eos_token_id if isinstance(generation.eos_token_id, list) else [generation.eos_token_id]
+    names = [_LLAMA_CALL_END, *(name for name in _TURN_ENDS if name in str(tokenizer.chat_template))]
+    return {*declared, tokenizer.eos_token_id, *map(tokenizer.get_added_vocab().get, names)} - {None}
 
 
 def _default_sampling(generation: Any) -> Sampling:

@@ -12,11 +12,13 @@ from torch import Tensor, nn
 from transformers import AttentionInterface
 
 from decoding.model.attention import AttentionLayer
+from decoding.model.batch import Segment
 
 ATTENTION_NAME = "tooljig"
+ATTENTION_LAYER_TYPES = ("attention", "full_attention", "sliding_attention")
 
 # Families whose attention, MLP and norm classes compute what the fused modules below compute.
-FAMILIES = ("Llama", "Mistral", "Qwen2", "Qwen3", "Granite", "GraniteMoeHybrid")
+FAMILIES = ("Llama", "Mistral", "Qwen2", "Qwen3", "Qwen3Moe", "Granite", "GraniteMoeHybrid")
 
 
 class UnsupportedModelError(Exception):
@@ -76,6 +78,7 @@ class _Probe:
 
     def __init__(self) -> None:
         self.shapes: dict[int, LayerShape] = {}
+        self.segments = [Segment([0], 0, [])]  # for recurrent layers
 
     def attend(self, layer: AttentionLayer, query: Tensor, key_value: Tensor) -> Tensor:
         _, _, num_kv_heads, head_dim = key_value.shape
@@ -87,7 +90,9 @@ def probe_layers(model: Any) -> list[LayerShape]:
     probe = _Probe()
     zero = torch.zeros(1, dtype=torch.int64, device=model.get_input_embeddings().weight.device)
     forward(model, probe, zero, zero, zero)
-    if sorted(probe.shapes) != list(range(model.config.get_text_config().num_hidden_layers)):
+    config = model.config.get_text_config()
+    kinds = getattr(config, "layer_types", None) or ["attention"] * config.num_hidden_layers
+    if not probe.shapes or sorted(probe.shapes) != [i for i, kind in enumerate(kinds) if kind in ATTENTION_LAYER_TYPES]:
         raise UnsupportedModelError(f"{type(model).__name__} does not use transformers' attention interface")
     return [probe.shapes[index] for index in sorted(probe.shapes)]
 

@@ -1,14 +1,14 @@
-"""Runs a step's batch through the model on the CPU."""
+"""Runs a step's batch through PyTorch's own operations: on the CPU, and for recurrent models also on a GPU."""
 
-from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 
 from decoding.model.attention import PagedAttention
 from decoding.model.batch import Batch, Picks
+from decoding.model.memory import available_bytes, gibibytes
 from decoding.model.modules import forward, probe_layers
+from decoding.model.recurrent import state_bytes
 from decoding.model.sampler import HostPicks
 
 _MAX_DEFAULT_POOL_BYTES = 8 * 2**30
@@ -24,10 +24,19 @@ class EagerRunner:
         """`num_tokens` is the tokenizer's length: logits past it are padding."""
         self._model = model
         self._num_tokens = num_tokens
+        self._device = model.get_input_embeddings().weight.device
         layers = probe_layers(model)
-        page_bytes = self.page_size * sum(layer.token_bytes for layer in layers)
-        self.num_pages = (pool_bytes or _default_pool_bytes()) // page_bytes
-        self._pools = [layer.new_pool(self.num_pages * self.page_size, torch.device("cpu")) for layer in layers]
+        if self._device.type == "cpu" and (pool_bytes or 0) > (available := available_bytes()):
+            raise ValueError(f"only {gibibytes(available)} of memory are free; lower --kv-cache-memory-bytes")
+        pool_bytes = pool_bytes or _default_pool_bytes(self._device)
+        self.max_snapshots = None
+        if num_state_bytes := state_bytes(model, layers[0].dtype):
+            pool_bytes //= 2  # the other half is for snapshots
+            self.max_snapshots = pool_bytes // num_state_bytes
+        self.num_pages = pool_bytes // (self.page_size * sum(layer.token_bytes for layer in layers))
+        self._pools = {
+            shape.layer.index: shape.new_pool(self.num_pages * self.page_size, self._device) for shape in layers
+        }
 
     def run(self, batch: Batch) -> Picks:
         segments = batch.segments
@@ -36,13 +45,13 @@ class EagerRunner:
         # A chunk from the middle of a prompt needs no logits, but not every kernel takes zero rows.
         rows = [choice.row for choice in batch.choices] or [0]
         step = PagedAttention(self._pools, self.page_size, segments)
-        logits = forward(self._model, step, torch.tensor(token_ids), torch.tensor(positions), torch.tensor(rows))
-        return HostPicks(logits[:, : self._num_tokens].float().numpy(), batch.choices)
+        logits = forward(
+            self._model, step, *(torch.tensor(x, device=self._device) for x in (token_ids, positions, rows))
+        )
+        return HostPicks(logits[:, : self._num_tokens].float().cpu().numpy(), batch.choices)
 
 
-def _default_pool_bytes() -> int:
-    available = psutil.virtual_memory().available
-    container_limit = Path("/sys/fs/cgroup/memory.max")
-    if container_limit.exists() and (limit := container_limit.read_text().strip()).isdigit():
-        available = min(available, int(limit) - psutil.Process().memory_info().rss)
-    return min(available // 2, _MAX_DEFAULT_POOL_BYTES)
+def _default_pool_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] // 2
+    return min(available_bytes() // 2, _MAX_DEFAULT_POOL_BYTES)

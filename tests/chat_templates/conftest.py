@@ -25,6 +25,6 @@ def load(tokenizer, vocabulary):
             own_tokenizer.chat_template += (
                 "{% if opened %}<think>\n{% elif enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
             )
-        return own_tokenizer, own_vocabulary, ChatTemplate(own_tokenizer, own_vocabulary, 8192)
+        return own_tokenizer, own_vocabulary, ChatTemplate(own_tokenizer, own_vocabulary, 8192, "hermes")
 
     return load

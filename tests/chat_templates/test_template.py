@@ -5,9 +5,8 @@ import random
 import pytest
 
 from chat_templates.history import template_messages
-from chat_templates.request import Call, JsonAnswer, Message, RequestError, Tool, TurnRequest
+from chat_templates.request import Call, JsonAnswer, Message, Tool, TurnRequest
 from chat_templates.template import ChatTemplate
-from tests.servers import SHARED
 
 TOOL = Tool("get_weather", "Weather <b>now</b>.", {"type": "object", "properties": {"city": {"type": "string"}}})
 HISTORY = (
@@ -38,13 +37,27 @@ def test_a_template_that_ignores_tools_serves_only_plain_chats(load):
     assert '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Tromsø"}}\n</tool_call><|im_end|>' in text
 
 
-def test_tools_that_cannot_be_shown_are_refused(tokenizer, vocabulary):
+def test_an_unknown_template_gets_the_built_in_prompt_in_its_own_turns(tokenizer, vocabulary):
     plain = copy.copy(tokenizer)
     plain.chat_template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
-    template = ChatTemplate(plain, vocabulary, 100)
-    assert template.render(TurnRequest(HISTORY[:2])).token_ids
-    with pytest.raises(RequestError, match="no supported tool-call format"):
-        template.render(TurnRequest(HISTORY[:2], (TOOL,)))
+    template = ChatTemplate(plain, vocabulary, 1000)
+    text = tokenizer.decode(template.render(TurnRequest(HISTORY, (TOOL,))).token_ids)
+    assert template.description == "hermes calls, through the built-in prompt"
+    assert text.startswith("system: Be brief.\n\nThese tools") and "assistant: <tool_call>" in text
+
+
+def test_the_time_of_day_stays_out_of_the_prompt(tokenizer, vocabulary):
+    clock = copy.copy(tokenizer)
+    clock.chat_template = "{{ strftime_now('%H:%M:%S.%f') }}"
+    prompt = ChatTemplate(clock, vocabulary, 100).render(TurnRequest(HISTORY[:2]))
+    assert tokenizer.decode(prompt.token_ids) == "00:00:00.000000"
+
+
+def test_long_parts_encode_alike_from_the_cache(load):
+    tokenizer, _, template = load("granite")
+    messages = [Message("system", " rule\n" * 300), Message("user", "word " * 300), Message("assistant", "x y" * 400)]
+    expected = tokenizer.apply_chat_template([vars(m) for m in messages], add_generation_prompt=True)["input_ids"]
+    assert [template.render(TurnRequest(tuple(messages))).token_ids for _ in range(2)] == [expected] * 2
 
 
 @pytest.mark.parametrize("name", ["granite", "smollm"])
@@ -97,11 +110,3 @@ def test_history_is_put_in_the_shape_that_templates_expect():
     messages = template_messages(request)
     assert [m["content"] for m in messages] == ["One.\n\nTwo.", "", "for a", "for b", "for nobody", "Late."]
     assert [c["function"]["arguments"] for c in messages[1]["tool_calls"]] == [{}, {"invalid_arguments": '{"x": "cut'}]
-
-
-@pytest.mark.skipif(not SHARED.exists(), reason="needs the publishers' templates")
-@pytest.mark.parametrize("name", ["qwen2.5", "qwen3", "qwen3-thinking-2507", "hermes-3-tool_use"])
-def test_publishers_hermes_templates_are_detected(tokenizer, vocabulary, name):
-    published = copy.copy(tokenizer)
-    published.chat_template = (SHARED / f"data/templates/{name}.jinja").read_text()
-    assert "own template" in ChatTemplate(published, vocabulary, 4096).description

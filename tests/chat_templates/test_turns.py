@@ -1,17 +1,14 @@
 """The grammar and the parser together: what the one admits, the other must read."""
 
 import random
-import re
 from dataclasses import replace
 
 import pytest
 
 from chat_templates.events import CallArguments, CallStart, Reasoning, Text
-from chat_templates.grammar import GrammarCompiler
-from chat_templates.parser import TurnParser
 from chat_templates.request import JsonAnswer, Message, Tool, ToolChoice, TurnRequest
 from chat_templates.text_stream import TextStream
-from decoding.constraints.engines import writer_factory
+from tests.chat_templates.playing import play
 
 NOTE = Tool("note", parameters={"type": "object", "properties": {"text": {"type": "string"}, "n": {"type": "integer"}}})
 AUTO = TurnRequest((Message("user", "Go."),), (NOTE, Tool("note_all")))
@@ -23,42 +20,6 @@ TRICKY = '{"n": 1, "text": "🌱 a}\\n</tool_call> <tool_call> HALT"}'
 def call(arguments="{}", name="note"):
     """«» marks a tag that the model writes as a token, if it has one."""
     return f'«<tool_call>»\n{{"name": "{name}", "arguments": {arguments}}}\n«</tool_call>»'
-
-
-def tokenize(reply, vocabulary, rng):
-    token_ids = []
-    for index, piece in enumerate(re.split("[«»]", reply)):
-        if index % 2 and piece in vocabulary.control_ids:
-            token_ids.append(vocabulary.control_ids[piece])
-            continue
-        cuts = sorted(rng.choices(range(len(piece) + 1), k=rng.randrange(6)))
-        for start, stop in zip([0, *cuts], [*cuts, len(piece)], strict=True):
-            token_ids += vocabulary.encode(piece[start:stop])
-    return token_ids
-
-
-def play(loaded, request, reply, seed=0, reason="stop"):
-    """The reply's events, with neighbouring texts joined, or None if the grammar refuses it."""
-    _, vocabulary, template = loaded
-    thinking = template.render(request).thinking
-    grammar = GrammarCompiler(template.call_format, writer_factory("llguidance", vocabulary)).compile(request, thinking)
-    parser = TurnParser(request, grammar, thinking, template.call_format, vocabulary)
-    matcher, events = grammar.matcher.copy(), []
-    for token_id in tokenize(reply, vocabulary, random.Random(seed)):
-        if not matcher.allows(token_id):
-            return None
-        matcher.consume([token_id])
-        events += parser.feed(token_id)
-        if parser.ending:
-            break
-    if reason == "stop" and not (parser.ending or matcher.is_finished or matcher.allows(min(vocabulary.end_ids))):
-        return None
-    joined = []
-    for event in events + parser.finish(reason):
-        if joined and type(event) is type(joined[-1]):
-            event = type(event)(joined.pop().text + event.text)
-        joined.append(event)
-    return joined
 
 
 def called(arguments="{}", name="note"):

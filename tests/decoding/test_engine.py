@@ -185,3 +185,29 @@ def test_a_failed_step_leaves_nothing_in_the_cache(model, reference, vocabulary)
     (again,) = run_jobs(engine, [Job(prompt, 5, GREEDY)])
     assert isinstance(failed.error, MemoryError)
     assert (again.num_cached_tokens, again.token_ids) == (0, generate(reference, prompt, 5))
+
+
+def test_a_job_that_breaks_its_step_fails_alone(model, reference, vocabulary):
+    engine = make_engine(model, vocabulary)
+    prompts = [list(range(100, 140)), [*range(100, 130), 13], [5, 6]]
+
+    def run_out_of_memory(_, inputs):
+        if 13 in inputs[0]:
+            raise MemoryError
+
+    with model.get_input_embeddings().register_forward_pre_hook(run_out_of_memory):
+        first, failed, last = run_jobs(engine, [Job(prompt, 5, GREEDY) for prompt in prompts])
+    assert isinstance(failed.error, MemoryError)
+    assert [first.token_ids, last.token_ids] == [generate(reference, prompt, 5) for prompt in prompts[::2]]
+
+
+def test_scopes_share_neither_prefixes_nor_drafts(model, vocabulary):
+    engine = make_engine(model, vocabulary)
+    engine.cost.record = lambda *_: None
+
+    def run(scope):
+        before = engine.counts.accepted_tokens
+        (result,) = run_jobs(engine, [Job(list(range(41)), 30, GREEDY, scope=scope)])
+        return result.num_cached_tokens, engine.counts.accepted_tokens > before + 5
+
+    assert [run(scope) for scope in "aaab"][2:] == [(40, True), (0, False)]

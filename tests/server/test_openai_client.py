@@ -157,7 +157,7 @@ def test_the_printed_curl_command_makes_a_call(granite):
 def test_a_template_without_tools_gets_the_built_in_one():
     with serving(SMOLLM) as server:
         request = {"messages": user("Weather in Oslo?"), "tools": [WEATHER], "parallel_tool_calls": False}
-        assert "built-in ChatML template" in server.log
+        assert "hermes-array calls, through the built-in prompt" in server.log
         for stream in (False, True):
             assert [name for name, _ in calls(ask(server, stream, **request, tool_choice="required"))] == [
                 "get_weather"

@@ -5,6 +5,7 @@ import re
 import secrets
 import subprocess
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from llguidance import regex_to_lark
@@ -13,6 +14,7 @@ from decoding.constraints.constraint import GrammarError
 from decoding.constraints.outlines_engine import build_index
 from decoding.constraints.outlines_engine.matcher import IndexMatcher, IndexTables
 from decoding.constraints.schema import Schema
+from decoding.constraints.schema.notation import JSON, Notation
 from decoding.vocabulary import Vocabulary
 
 MAX_COMPILE_S = 10
@@ -36,15 +38,17 @@ class OutlinesWriter:
     def group(self, expression: str) -> str:
         return f"(?:{expression})"
 
-    def text_without(self, tag: str) -> str:
+    def text_without(self, tags: Sequence[str], bad_starts: Sequence[str] = ()) -> str:
+        tag, *others = tags
+        assert not others and not bad_starts, "only for call formats that are `is_plain_json`"
         # A tag's first character does not come again in it. So split the text there, and let no piece go on as the tag.
         first, piece = _escape(tag[0]), ""
         for char in map(_escape, reversed(tag[1:])):
             piece = rf"(?:[^\x00{first}{char}][^\x00{first}]*{f'|{char}{piece}' if piece else ''})?"
         return rf"(?:[^\x00{first}]*(?:{first}{piece})*)"
 
-    def text_through(self, tag: str) -> str:
-        return self.group(self.text_without(tag) + self.literal(tag))
+    def text_through(self, tags: Sequence[str], bad_starts: Sequence[str] = ()) -> str:
+        return self.group(self.text_without(tags, bad_starts) + self.literal(tags[0]))
 
     def regex(self, pattern: str) -> str:
         try:
@@ -54,7 +58,8 @@ class OutlinesWriter:
         # As under the other engine, \d and \w are ASCII.
         return f"(?-x:{regex_to_lark(_OUTER_ANCHORS.sub('', pattern), 'dw')})"
 
-    def json(self, schema: Schema) -> str:
+    def value(self, schema: Schema, notation: Notation = JSON) -> str:
+        assert notation == JSON, "only for call formats that are `is_plain_json`"
         placeholder = secrets.token_hex(16)
         self._schemas[placeholder] = schema.document
         return placeholder

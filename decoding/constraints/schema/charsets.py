@@ -1,4 +1,4 @@
-"""Sets of characters, and how their members are spelled inside a JSON string."""
+"""Sets of characters, and how their members are spelled inside a string."""
 
 import array
 import functools
@@ -13,7 +13,6 @@ from collections.abc import Iterable
 CharSet = tuple[tuple[int, int], ...]
 
 EVERYTHING: CharSet = ((0, 0xD7FF), (0xE000, 0x10FFFF))
-_UNESCAPED: CharSet = ((0x20, 0x21), (0x23, 0x5B), (0x5D, 0xD7FF), (0xE000, 0x10FFFF))
 
 
 def union(ranges: Iterable[tuple[int, int]]) -> CharSet:
@@ -78,20 +77,21 @@ def _escape(code: int) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def spell(chars: CharSet) -> str:
-    """A regex for one member, as `json.dumps` writes it.
+def spell(chars: CharSet, quote: str = '"') -> str:
+    """A regex for one member, as `json.dumps` would write it between such quotes. Without a quote, as it is.
 
     Each character has one spelling only, so intersections and complements of spelled languages are exact.
     """
-    raw = intersection(chars, _UNESCAPED)
+    escaped = union([(0, 0x1F), *of(quote + "\\")]) if quote else ()
+    raw = intersection(chars, intersection(EVERYTHING, complement(escaped)))
     options = []
     if raw:
         inside = "".join(_escape(a) if a == b else f"{_escape(a)}-{_escape(b)}" for a, b in raw)
         options.append(inside if len(raw) == 1 and raw[0][0] == raw[0][1] else f"[{inside}]")
     last_letters: dict[str, str] = {}
-    for low, high in intersection(chars, ((0, 0x1F), (0x22, 0x22), (0x5C, 0x5C))):
+    for low, high in intersection(chars, escaped):
         for code in range(low, high + 1):
-            escape = json.dumps(chr(code))[2:-1]
+            escape = quote if chr(code) == quote else json.dumps(chr(code))[2:-1]
             last_letters[escape[:-1]] = last_letters.get(escape[:-1], "") + _escape(ord(escape[-1]))
     options += [rf"\x5c{stem}[{letters}]" for stem, letters in last_letters.items()]
     if not options:

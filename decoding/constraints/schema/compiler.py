@@ -1,5 +1,6 @@
 """A schema, ready to mask with and to check against."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from decoding.constraints.lark import LarkBuilder
@@ -7,6 +8,7 @@ from decoding.constraints.schema import limits
 from decoding.constraints.schema.check import check
 from decoding.constraints.schema.document import Document
 from decoding.constraints.schema.fragment import Fragment
+from decoding.constraints.schema.notation import JSON, Notation
 from decoding.constraints.schema.plan import ObjectPlan, Planner
 from decoding.constraints.schema.probe import compile_error
 from decoding.constraints.schema.reports import SchemaError, Violation
@@ -23,30 +25,39 @@ class Schema:
 
     `arguments` takes the schema as a tool's parameters: an object, and `{}` if it declares nothing.
     `ordered` keeps keys in schema order. `closed` keeps invented keys out of objects that declare properties.
+    `notations` are those that the mask will be needed in.
     """
 
     def __init__(
-        self, document: dict[str, Any] | bool, *, arguments: bool = False, ordered: bool = False, closed: bool = True
+        self,
+        document: dict[str, Any] | bool,
+        *,
+        arguments: bool = False,
+        ordered: bool = False,
+        closed: bool = True,
+        notations: Iterable[Notation] = (JSON,),
     ) -> None:
         self._document = Document.load(document)
         self._arguments = arguments
-        try:
-            self._compile(ordered, closed, limits.MAX_UNION_WEIGHT)
-        except TooWideError:
-            self._compile(ordered, closed, limits.RETRY_UNION_WEIGHT)
+        self._rules: dict[Notation, tuple[Fragment, str]] = {}
+        for notation in notations:
+            try:
+                self._compile(notation, ordered, closed, limits.MAX_UNION_WEIGHT)
+            except TooWideError:
+                self._compile(notation, ordered, closed, limits.RETRY_UNION_WEIGHT)
 
-    def _compile(self, ordered: bool, closed: bool, max_weight: int) -> None:
-        planner = Planner(self._document, closed=closed, max_weight=max_weight)
+    def _compile(self, notation: Notation, ordered: bool, closed: bool, max_weight: int) -> None:
+        planner = Planner(self._document, notation, closed=closed, max_weight=max_weight)
         values = planner.plan(arguments=self._arguments)
         containers = [container for value in values for container in value.containers]
         notes = [note for value in values for note in value.notes]
         notes += [note for container in containers for note in container.notes]
         self.is_satisfiable = values[0].is_possible
-        self._fragment = Fragment()
         if self.is_satisfiable:
-            writer = RuleWriter(self._fragment, ordered=ordered)
-            self._start = writer.write(values)
-            _try_out(self._fragment, self._start, len(planner.strings.probed))
+            fragment = Fragment()
+            writer = RuleWriter(fragment, notation.nested, ordered=ordered)
+            self._rules[notation] = fragment, writer.write(values)
+            _try_out(*self._rules[notation], len(planner.strings.probed))
             notes += writer.notes
         self.notes = list(dict.fromkeys(notes))
         # The mask is wider than the schema, so a value must be held until it is checked.
@@ -64,11 +75,12 @@ class Schema:
         """The path and name of each keyword that constrains a value."""
         return {(subschema.path, name) for subschema in self._document.subschemas for name in subschema.keywords}
 
-    def add_to(self, builder: LarkBuilder) -> str:
-        """Add the rules, and return an expression for one JSON value."""
+    def add_to(self, builder: LarkBuilder, notation: Notation = JSON) -> str:
+        """Add the rules, and return an expression for one value."""
         if not self.is_satisfiable:
             raise SchemaError("no value satisfies the schema")
-        return self._fragment.add_to(builder, self._start)
+        fragment, start = self._rules[notation]
+        return fragment.add_to(builder, start)
 
     def check(self, text: bytes) -> Violation | None:
         violation = check(self._document, text)

@@ -1,4 +1,4 @@
-"""Turns a pattern into a terminal for the text between a JSON string's quotes."""
+"""Turns a pattern into a terminal for the text between a string's quotes."""
 
 import functools
 import math
@@ -18,8 +18,6 @@ from decoding.constraints.schema.pattern_syntax import (
     parse,
 )
 
-CHAR = charsets.spell(charsets.EVERYTHING)
-ANY_TEXT = f"/{CHAR}*/"
 _END = '""'
 # Any bytes at all. llguidance drops it from an intersection, so a lookahead costs nothing once it is met.
 _ANY_BYTES = f"~/{charsets.spell(())}/"
@@ -41,16 +39,20 @@ class Language:
     repeated: str | None = None
 
 
+def any_text(quote: str = '"') -> str:
+    return f"/{charsets.spell(charsets.EVERYTHING, quote)}*/"
+
+
 @functools.lru_cache(maxsize=1024)
-def translate(pattern: str, *, to_exclude: bool = False, relaxed: bool = False) -> Language:
+def translate(pattern: str, quote: str, *, to_exclude: bool = False, relaxed: bool = False) -> Language:
     """Where ECMA-262 and Python disagree, keep what both match, or what either does if it is to be excluded.
 
     `relaxed` lifts the larger repeat limits. `is_exact` does not count that: the caller asked for it.
     """
     try:
-        return _Translator(to_exclude, relaxed).language(parse(pattern))
+        return _Translator(quote, to_exclude, relaxed).language(parse(pattern))
     except PatternError:
-        return Language(ANY_TEXT, is_exact=False)
+        return Language(any_text(quote), is_exact=False)
 
 
 def repeat_counts(low: int, high: float | None) -> str:
@@ -101,7 +103,9 @@ def _trimmed(branch: tuple[Item, ...]) -> tuple[Item, ...]:
 class _Translator:
     """Works from right to left, because an assertion constrains all the text that follows it."""
 
-    def __init__(self, to_exclude: bool, relaxed: bool) -> None:
+    def __init__(self, quote: str, to_exclude: bool, relaxed: bool) -> None:
+        self._quote = quote
+        self._any_text = any_text(quote)
         self._relaxed = relaxed
         self._to_exclude = to_exclude
         self._is_exact = True
@@ -110,10 +114,10 @@ class _Translator:
     def language(self, group: Group) -> Language:
         group = Group(tuple(map(_trimmed, group.branches)))
         starts, ends = _is_anchored(group, Anchor(True)), _is_anchored(group, Anchor(False))
-        options = [self._followed(group, ANY_TEXT, True)] if _has_assertion(group) else []
-        if not starts and (later := self._followed(group, ANY_TEXT, False)):
+        options = [self._followed(group, self._any_text, True)] if _has_assertion(group) else []
+        if not starts and (later := self._followed(group, self._any_text, False)):
             # A match that needs no ^ may begin anywhere.
-            options.append(f"{ANY_TEXT} {later}")
+            options.append(f"{self._any_text} {later}")
         terminal = " | ".join(option for option in options if option) or f"/{charsets.spell(())}/"
         low, high = _lengths(group)
         repeated = None
@@ -128,7 +132,7 @@ class _Translator:
             raise PatternError("too large")
         if isinstance(item, Anchor):
             if not item.is_start:
-                return _END if rest in (ANY_TEXT, _ANY_BYTES, _END) else f"({_END} & {rest})"
+                return _END if rest in (self._any_text, _ANY_BYTES, _END) else f"({_END} & {rest})"
             self._is_exact &= at_start is not None
             return None if at_start is False else rest
         if isinstance(item, Lookahead):
@@ -163,7 +167,7 @@ class _Translator:
         return rest
 
     def _lookahead(self, item: Lookahead, rest: str, at_start: bool | None) -> str | None:
-        inner = _Translator(self._to_exclude != item.is_negative, self._relaxed and not item.is_negative)
+        inner = _Translator(self._quote, self._to_exclude != item.is_negative, self._relaxed and not item.is_negative)
         ahead = inner._followed(item.group, _ANY_BYTES, at_start)
         self._depth += 1 + inner._depth
         if not inner._is_exact or self._depth > _MAX_ASSERTIONS:
@@ -176,8 +180,8 @@ class _Translator:
     def _regex(self, item: Item) -> str:
         if isinstance(item, Chars):
             if self._to_exclude:
-                return charsets.spell(charsets.union(item.ecma + item.python))
-            return charsets.spell(charsets.intersection(item.ecma, item.python))
+                return charsets.spell(charsets.union(item.ecma + item.python), self._quote)
+            return charsets.spell(charsets.intersection(item.ecma, item.python), self._quote)
         if isinstance(item, Repeat):
             is_dropped = self._relaxed and (item.high or 0) > _MAX_RELAXED_REPEAT
             return f"(?:{self._regex(item.item)}){repeat_counts(item.low, None if is_dropped else item.high)}"

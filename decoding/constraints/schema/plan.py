@@ -4,11 +4,11 @@ import itertools
 import math
 from dataclasses import dataclass, field, replace
 
-from decoding.constraints.lark import literal
 from decoding.constraints.schema import limits
 from decoding.constraints.schema.closing import close
 from decoding.constraints.schema.document import Document, Subschema
 from decoding.constraints.schema.expansion import Expander
+from decoding.constraints.schema.notation import Level, Notation
 from decoding.constraints.schema.numbers import listed_numbers, number_terminal
 from decoding.constraints.schema.reports import Note
 from decoding.constraints.schema.shapes import (
@@ -25,7 +25,7 @@ from decoding.constraints.schema.shapes import (
     meet,
     negate,
 )
-from decoding.constraints.schema.strings import KEY_SUFFIX, StringWriter, quoted
+from decoding.constraints.schema.strings import StringWriter, one_of
 from decoding.constraints.schema.subtraction import Subtractor
 
 NUM_STATE_BITS = 64  # The size of a rule's parameter in llguidance.
@@ -38,6 +38,7 @@ class Value:
 
     scalars: list[str] = field(default_factory=list)
     containers: list["ObjectPlan | ArrayPlan"] = field(default_factory=list)
+    end: str = ""  # What follows a container or a `%json` rule. Terminals have it built in.
     is_possible: bool = False
     notes: list[Note] = field(default_factory=list)
 
@@ -45,6 +46,7 @@ class Value:
 @dataclass(eq=False)
 class ObjectPlan:
     path: str
+    level: Level
     members: dict[str, Value]
     required: frozenset[str]
     # A terminal for a class of undeclared keys, and their value.
@@ -118,15 +120,16 @@ class ArrayPlan:
 
 
 class Planner:
-    def __init__(self, document: Document, *, closed: bool, max_weight: int) -> None:
+    def __init__(self, document: Document, notation: Notation, *, closed: bool, max_weight: int) -> None:
+        self._top, self._nested = notation
         self._expander = Expander(document, max_weight)
         self._subtractor = Subtractor(self._expander)
         self.strings = StringWriter()
         self._document = document
         self._closed = closed
         self._remainders = limits.Budget(limits.MAX_REMAINDERS)
-        self._values: dict[Node, Value] = {}
-        self._pending: list[tuple[Node, Value]] = []
+        self._values: dict[tuple[Node, Level], Value] = {}
+        self._pending: list[tuple[Node, Level]] = []
 
     def plan(self, *, arguments: bool) -> list[Value]:
         """The root first, then every value that it can hold. Only the root may be impossible."""
@@ -134,19 +137,20 @@ class Planner:
         if arguments:
             # Its own value: under a `$ref` to the root, other types and free-form maps stay allowed.
             root = Value()
-            self._fill(root, node, is_arguments=True)
+            self._fill(root, node, self._nested, is_arguments=True)
         else:
             root = self._value(node)
-        for node, value in self._pending:
-            self._fill(value, node)
+        for node, level in self._pending:
+            self._fill(self._values[node, level], node, level)
         _mark_possible([root, *self._values.values()])
         return _reachable(root)
 
-    def _value(self, node: Node) -> Value:
-        if node not in self._values:
-            self._values[node] = Value()
-            self._pending.append((node, self._values[node]))
-        return self._values[node]
+    def _value(self, node: Node, level: Level | None = None) -> Value:
+        key = node, level or self._nested
+        if key not in self._values:
+            self._values[key] = Value(end=key[1].value_end)
+            self._pending.append(key)
+        return self._values[key]
 
     def _settled(self, node: Node, *, is_arguments: bool = False) -> list[Shape]:
         shapes = self._expander.shapes(node)
@@ -156,35 +160,36 @@ class Planner:
             shapes = close(shapes, node, is_arguments=is_arguments)
         return self._subtractor.settle(shapes)
 
-    def _fill(self, value: Value, node: Node, *, is_arguments: bool = False) -> None:
+    def _fill(self, value: Value, node: Node, level: Level, *, is_arguments: bool = False) -> None:
         listed: list[str] = []
         path = ""
         for shape in self._settled(node, is_arguments=is_arguments):
             if isinstance(shape, Object | Array):
-                container = self._object(shape) if isinstance(shape, Object) else self._array(shape)
+                inner = self._top if is_arguments else self._nested
+                container = self._object(shape, inner) if isinstance(shape, Object) else self._array(shape)
                 self._expander.spend(2 + len(container.children()), shape.path)
                 value.containers.append(container)
                 continue
             self._expander.spend(1 + len(getattr(shape, "values", None) or ()) // 8, shape.path)
-            if terminal := self._scalar(shape, value.notes):
+            if terminal := self._scalar(shape, value.notes, level):
                 is_listed = not isinstance(shape, String | Number) or shape.values is not None
                 (listed if is_listed else value.scalars).append(terminal)
                 value.notes += shape.unenforced
                 path = path or shape.path
-        value.scalars = self.strings.affordable(list(dict.fromkeys(value.scalars)), value.notes, path)
+        value.scalars = self.strings.affordable(list(dict.fromkeys(value.scalars)), value.notes, path, level.strings)
         if listed:
             # One terminal for all constants, however many branches they came from.
             value.scalars.append(" | ".join(dict.fromkeys(listed)))
 
-    def _scalar(self, shape: Shape, notes: list[Note]) -> str | None:
+    def _scalar(self, shape: Shape, notes: list[Note], level: Level) -> str | None:
         if isinstance(shape, String):
-            return self.strings.terminal(shape, notes)
-        if isinstance(shape, Number):
-            return number_terminal(shape, notes, self._remainders)
-        assert isinstance(shape, Word)
-        return literal(shape.text)
+            return self.strings.terminal(shape, notes, level.strings)
+        assert isinstance(shape, Number | Word)
+        body = number_terminal(shape, notes, self._remainders) if isinstance(shape, Number) else level.word(shape.text)
+        # In one lexeme with its end, or the greedy lexer would lose it to a raw string that begins alike.
+        return f"({body}) {level.value_end}" if body and level.value_end and not body.startswith("%json") else body
 
-    def _object(self, shape: Object) -> ObjectPlan:
+    def _object(self, shape: Object, level: Level) -> ObjectPlan:
         notes = list(shape.unenforced)
         names = [s for s in self._settled(shape.names) if isinstance(s, String)] if shape.names else [String()]
         notes += [note for s in names for note in s.unenforced]
@@ -193,7 +198,7 @@ class Planner:
             nodes = nodes | {name: shape.value(name) for s in names for name in s.values or ()}
             self._expander.spend(len(nodes) * len(names) // 8, shape.path)
         members = {
-            name: self._value(node) if not shape.names or any(_has(s, name) for s in names) else Value()
+            name: self._value(node, level) if not shape.names or any(_has(s, name) for s in names) else Value()
             for name, node in nodes.items()
         }
         free = []
@@ -201,11 +206,11 @@ class Planner:
             keys = String(path=shape.path, tests=tests, excluded_values=tuple(nodes))
             for allowed in names:
                 both = meet(keys, allowed) if allowed.values is None else None
-                if isinstance(both, String) and (terminal := self.strings.terminal(both, notes, KEY_SUFFIX)):
-                    free.append((terminal, self._value(node)))
+                if isinstance(both, String) and (terminal := self.strings.terminal(both, notes, level.keys)):
+                    free.append((terminal, self._value(node, level)))
         # Only a property that is impossible by itself is a mistake. Others are ruled out by a branch.
         paths = {name: n[0].path for name, n in nodes.items() if len(n) == 1 and isinstance(n[0], Subschema)}
-        return ObjectPlan(shape.path, members, shape.required, free, shape.low, shape.high, notes, paths)
+        return ObjectPlan(shape.path, level, members, shape.required, free, shape.low, shape.high, notes, paths)
 
     def _key_classes(self, shape: Object, notes: list[Note]) -> list[tuple[tuple[Test, ...], Node]]:
         """Undeclared keys, split by the patterns that they match, with what each class asks of its values."""
@@ -249,7 +254,7 @@ class Planner:
         """A terminal for each value of the node, if they are scalars and few enough to track."""
         items: dict[object, str] = {}
         for shape in self._settled(node):
-            values = None if shape.unenforced else _few_values(shape)
+            values = None if shape.unenforced else _few_values(shape, self._nested)
             if values is None:
                 return None
             items |= values
@@ -260,16 +265,16 @@ def _has(shape: String, text: str) -> bool:
     return shape.admits(text) if shape.values is None else text in shape.values
 
 
-def _few_values(shape: Shape) -> dict[object, str] | None:
+def _few_values(shape: Shape, level: Level) -> dict[object, str] | None:
     if isinstance(shape, Word):
-        return {(shape.text,): literal(shape.text)}
+        return {(shape.text,): level.word(shape.text)}
     if isinstance(shape, Number) and shape.is_integer and shape.low and shape.high:
         first, last = math.floor(shape.low.value), math.ceil(shape.high.value)
         if last - first <= NUM_STATE_BITS + 1:
             both = meet(shape, Number(values=tuple(range(first, last + 1))))
-            return _few_values(both) if both else {}
+            return _few_values(both, level) if both else {}
     if isinstance(shape, String) and shape.values is not None:
-        return {value: quoted(value) for value in shape.values}
+        return {value: one_of([value], level.strings) for value in shape.values}
     if isinstance(shape, Number) and shape.values is not None:
         return {value: text for value in shape.values if (text := listed_numbers((value,), shape))}
     return None

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 from decoding.constraints.schema import limits
 from decoding.constraints.schema.fragment import Fragment
+from decoding.constraints.schema.notation import Level, spellings
 from decoding.constraints.schema.plan import NUM_STATE_BITS, ArrayPlan, ObjectPlan, Tally, Value
 from decoding.constraints.schema.reports import Note, SchemaError
-from decoding.constraints.schema.strings import KEY_SUFFIX, one_of, quoted
+from decoding.constraints.schema.strings import one_of
 
-_COMMA = '", "'
 _TRUE, _FALSE = "true", "not(true)"
 
 
@@ -98,7 +98,8 @@ class _Layout:
 
 
 class RuleWriter:
-    def __init__(self, fragment: Fragment, *, ordered: bool) -> None:
+    def __init__(self, fragment: Fragment, nested: Level, *, ordered: bool) -> None:
+        self._nested = nested
         self.notes: list[Note] = []
         self._fragment = fragment
         self._ordered = ordered
@@ -108,17 +109,24 @@ class RuleWriter:
         """Adds the rules, and returns the name for the first value."""
         for value in values:
             is_single = len(value.scalars) == 1 and not value.containers
-            self._names[value] = self._scalar(value.scalars[0]) if is_single else self._fragment.reserve()
+            self._names[value] = self._scalar(value.scalars[0], value.end) if is_single else self._fragment.reserve()
         for value in values:
             if len(value.scalars) != 1 or value.containers:
                 self._fragment.define(self._names[value], " | ".join(self._alternatives(value)))
         return self._names[values[0]]
 
-    def _scalar(self, body: str) -> str:
+    def _scalar(self, body: str, end: str) -> str:
         if not body.startswith("%json"):
             return self._fragment.terminal(body)
         name = self._fragment.reserve()
         self._fragment.define(name, body)
+        return self._ended(name, end)
+
+    def _ended(self, expression: str, end: str) -> str:
+        if not end:
+            return expression
+        name = self._fragment.reserve()
+        self._fragment.define(name, f"({expression}) {end}")
         return name
 
     def _alternatives(self, value: Value) -> list[str]:
@@ -131,13 +139,11 @@ class RuleWriter:
             message = f"more than {limits.MAX_ROW_WIDTH:,} alternatives or keys are open at one point"
             raise TooWideError(message, objects[0].path if objects else "")
         in_order = fits_in_order and (self._ordered or is_crowded)
-        return [
-            *map(self._scalar, value.scalars),
-            *(
-                self._object(plan, in_order) if isinstance(plan, ObjectPlan) else self._array(plan)
-                for plan in value.containers
-            ),
+        containers = [
+            self._object(plan, in_order) if isinstance(plan, ObjectPlan) else self._array(plan)
+            for plan in value.containers
         ]
+        return [*(self._scalar(s, value.end) for s in value.scalars), *(self._ended(c, value.end) for c in containers)]
 
     def _num_groups(self, plan: ObjectPlan) -> int:
         return len({self._names[value] for value in plan.members.values()})
@@ -152,24 +158,32 @@ class RuleWriter:
         self._fragment.define(name, " | ".join(texts), "::_")
 
     def _list(
-        self, brackets: str, entries: Callable[[str], list[tuple[str, str]]], more: str, done: str, may_be_empty: bool
+        self,
+        plan: ObjectPlan | ArrayPlan,
+        entries: Callable[[str], list[tuple[str, str]]],
+        more: str,
+        done: str,
+        may_be_empty: bool,
     ) -> str:
         """Entries between brackets. `entries` is given the rule that each must go on to, with the new state."""
-        opening, closing = (f'"{bracket}"' for bracket in brackets)
+        level = plan.level if isinstance(plan, ObjectPlan) else self._nested
+        opening, closing = level.braces if isinstance(plan, ObjectPlan) else level.brackets
         entry, after = self._fragment.reserve(), self._fragment.reserve()
         self._define(entry, entries(after))
-        self._define(after, [(f"{_COMMA} {entry}::_", more), (closing, done)])
+        self._define(after, [(f"{level.comma} {entry}::_", more), (closing, done)])
         return f"{opening} {entry}::0" + (f" | {opening} {closing}" if may_be_empty else "")
 
     def _member(self, plan: ObjectPlan, name: str) -> str:
-        return f"{quoted(name, KEY_SUFFIX)} {self._names[plan.members[name]]}"
+        keys = spellings(name, plan.level.keys)
+        key = keys[0] if len(keys) == 1 else self._fragment.terminal(" | ".join(keys))
+        return f"{key} {self._names[plan.members[name]]}"
 
     def _free_members(self, plan: ObjectPlan) -> list[str]:
         return [f"{self._fragment.terminal(keys)} {self._names[value]}" for keys, value in plan.free]
 
     def _object(self, plan: ObjectPlan, in_order: bool) -> str:
         if plan.high == 0 or not (plan.members or plan.free):
-            return '"{" "}"'
+            return " ".join(plan.level.braces)
         layout = _Layout.of(plan)
         # Skipping ahead in a fixed order could leave too few keys for `minProperties`.
         return self._ordered_object(plan) if in_order and not layout.is_counted else self._free_object(plan, layout)
@@ -183,7 +197,7 @@ class RuleWriter:
         end, done = len(plan.members), f"ge(_, {earliest})"
         members += [(member, end, done) for member in self._free_members(plan)]
         return self._list(
-            "{}",
+            plan,
             lambda after: [(f"{member} {after}::{state}", condition) for member, state, condition in members],
             _TRUE if plan.free else f"lt(_, {end})",
             done,
@@ -199,7 +213,7 @@ class RuleWriter:
         groups: dict[str, list[str]] = {}
         for name in layout.untracked:
             groups.setdefault(self._names[plan.members[name]], []).append(name)
-        repeatable = [f"{self._fragment.terminal(one_of(names, KEY_SUFFIX))} {v}" for v, names in groups.items()]
+        repeatable = [f"{self._fragment.terminal(one_of(names, plan.level.keys))} {v}" for v, names in groups.items()]
         repeatable += self._free_members(plan)
         if layout.untracked:
             self.notes.append(Note(plan.path, "properties"))
@@ -222,24 +236,26 @@ class RuleWriter:
         has_required = _all(flags.all_set(), _not(queue.below(len(layout.queued))))
         more = _any(_not(has_required), _all(has_room, _TRUE if repeatable else _not(optional.all_set())))
         done = _all(has_required, _not(count.below(layout.num_extra[0])))
-        return self._list("{}", entries, more, done, not plan.required and not plan.low)
+        return self._list(plan, entries, more, done, not plan.required and not plan.low)
 
     def _array(self, plan: ArrayPlan) -> str:
+        opening, closing = self._nested.brackets
         if plan.high == 0:
-            return '"[" "]"'
+            return f"{opening} {closing}"
         if plan.distinct:
             return self._distinct_array(plan, plan.distinct)
         if plan.tally:
             return self._tallied_array(plan, plan.tally)
         if not plan.prefix and plan.low <= 1 and plan.high > limits.MAX_COUNT:
             item = self._names[plan.rest]
-            return f'"[" {item} ({_COMMA} {item})* "]"' + ("" if plan.low else ' | "[" "]"')
+            items_rule = f"{opening} {item} ({self._nested.comma} {item})* {closing}"
+            return items_rule if plan.low else f"{items_rule} | {opening} {closing}"
         count = _Bits(0, _counter_size(len(plan.prefix), plan.low, plan.high))
         items = [(self._names[item], f"eq({count}, {index})") for index, item in enumerate(plan.prefix)]
         if plan.high > len(plan.prefix):
             items.append((self._names[plan.rest], _not(count.below(len(plan.prefix)))))
         return self._list(
-            "[]",
+            plan,
             lambda after: [(f"{item} {after}::{count.incremented()}", condition) for item, condition in items],
             count.below(plan.high),
             _not(count.below(plan.low)),
@@ -249,7 +265,7 @@ class RuleWriter:
     def _distinct_array(self, plan: ArrayPlan, items: list[str]) -> str:
         names = [self._fragment.terminal(item) for item in items]
         return self._list(
-            "[]",
+            plan,
             lambda after: [(f"{name} {after}::set_bit({bit})", f"bit_clear({bit})") for bit, name in enumerate(names)],
             f"bit_count_lt(_, {plan.high})",
             f"bit_count_ge(_, {plan.low})",
@@ -275,7 +291,7 @@ class RuleWriter:
             ]
 
         done = _all(_not(owes_hit), _not(extra.below(fewest)))
-        return self._list("[]", entries, _any(owes_hit, may_hit, may_miss), done, not plan.low and not tally.low)
+        return self._list(plan, entries, _any(owes_hit, may_hit, may_miss), done, not plan.low and not tally.low)
 
 
 def _longest_choice(plan: ObjectPlan) -> int:

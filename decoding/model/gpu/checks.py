@@ -76,7 +76,7 @@ def attention_error(shape: LayerShape, segments: list[Segment], limits: Limits, 
     output = attention.attend(shape.layer, query.to(device), key_value.to(device)).float().cpu()
 
     rows = step.logit_rows[:num_rows].cpu()  # where each row of the batch went
-    twin = PagedAttention([pool.float()], PAGE_SIZE, segments)
+    twin = PagedAttention({0: pool.float()}, PAGE_SIZE, segments)
     expected = twin.attend(shape.layer, query[rows].float(), key_value[rows].float())
     errors = (output[rows] - expected).norm(dim=-1) / expected.norm(dim=-1)
     return math.inf if output[num_rows:].any() else errors.max().item()

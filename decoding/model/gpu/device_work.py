@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from decoding.model.batch import DeviceLostError
 from decoding.model.gpu.attention import TritonAttention
 from decoding.model.gpu.choices import ChoiceBuffers
 from decoding.model.gpu.graphs import Graphs
@@ -60,7 +61,10 @@ class DeviceWork:
 
     def wait(self) -> None:
         if self._device.type == "cuda":
-            torch.cuda.current_stream(self._device).synchronize()
+            try:
+                torch.cuda.current_stream(self._device).synchronize()
+            except RuntimeError as error:  # a kernel's fault spoils the whole CUDA context
+                raise DeviceLostError(str(error)) from error
 
     def _upload_padding(self, shape: StepShape) -> None:
         self._inputs.write_padding(shape)

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from decoding.model.memory import gibibytes
+
 # Always left free: the driver and the sampler's growing buffer still allocate after start-up.
 _MARGIN_BYTES = 384 * 2**20
 _MIN_CAPABILITY = (8, 0)
@@ -58,7 +60,3 @@ class MemoryUse:
             f"{gibibytes(self.weights)} and the steps {gibibytes(self.steps)}. That leaves {gibibytes(room)}, but "
             f"{wanted}. {remedy} or --max-num-batched-tokens, or use a smaller model."
         )
-
-
-def gibibytes(num_bytes: int) -> str:
-    return f"{num_bytes / 2**30:.2f} GiB"

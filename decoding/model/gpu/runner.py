@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # the host's share of the work needs no Triton
 
 class GpuRunner:
     page_size = PAGE_SIZE
+    max_snapshots = None
 
     def __init__(self, inputs: StepInputs, choices: ChoiceBuffers, work: "DeviceWork | None", num_pages: int) -> None:
         self._inputs = inputs

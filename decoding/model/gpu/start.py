@@ -10,10 +10,11 @@ from decoding.model.gpu.attention import tile_tokens
 from decoding.model.gpu.checks import check_attention, check_sampler
 from decoding.model.gpu.choices import ChoiceBuffers
 from decoding.model.gpu.device_work import DeviceWork
-from decoding.model.gpu.memory import GpuError, MemoryUse, gibibytes
+from decoding.model.gpu.memory import GpuError, MemoryUse
 from decoding.model.gpu.runner import GpuRunner
 from decoding.model.gpu.shapes import PAGE_SIZE, Limits
 from decoding.model.gpu.step_inputs import StepInputs
+from decoding.model.memory import gibibytes
 from decoding.model.modules import LayerShape, probe_layers
 
 logger = logging.getLogger(__name__)

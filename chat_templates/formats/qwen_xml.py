@@ -1,0 +1,23 @@
+"""The calls of Qwen3-Coder, and of Qwen3.5 and later.
+
+<tool_call>
+<function=get_weather>
+<parameter=city>
+Oslo
+</parameter>
+</function>
+</tool_call>
+"""
+
+from chat_templates.arguments.as_xml import XML
+from chat_templates.call_format import CallFormat, Form, usual_instructions
+
+_CALL = Form(
+    openers=("<tool_call>",),
+    before_name=("\n<function=",),
+    name="{}>\n",
+    syntax=XML,
+    after_arguments=("\n</tool_call>",),
+)
+
+QWEN_XML = CallFormat("qwen-xml", (_CALL,), ("<tool_call>", "</tool_call>"), usual_instructions)

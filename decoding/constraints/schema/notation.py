@@ -1,0 +1,87 @@
+"""How values are spelled: as JSON, or as a call format writes a tool's arguments instead."""
+
+import json
+import re
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from decoding.constraints.lark import literal
+
+BARE_KEY = r"[A-Za-z0-9_.$@-]+"
+PYTHON_WORDS = {"true": "True", "false": "False", "null": "None"}
+XML_KEY_START, XML_KEY_END, XML_VALUE_END, XML_END = "<parameter=", ">\n", "\n</parameter>\n", "</function>"
+
+_json_text = json.JSONEncoder(ensure_ascii=False).encode
+
+
+class Frame(NamedTuple):
+    """What stands around a string's characters."""
+
+    before: str
+    after: str
+    quote: str  # escaped as JSON escapes a double quote; without one, nothing is escaped
+    is_bare: bool = False  # takes only what matches BARE_KEY
+
+    def spell(self, text: str) -> str:
+        if self.quote == '"':
+            text = _json_text(text)[1:-1]
+        elif self.quote:
+            text = _json_text(text)[1:-1].replace('\\"', '"').replace("'", "\\'")
+        return self.before + text + self.after
+
+
+JSON_STRING = Frame('"', '"', '"')
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """How a container and the scalars in it are written. Punctuation is given as Lark expressions."""
+
+    strings: tuple[Frame, ...] = (JSON_STRING,)
+    keys: tuple[Frame, ...] = (Frame('"', '": ', '"'),)
+    braces: tuple[str, str] = ('"{"', '"}"')
+    brackets: tuple[str, str] = ('"["', '"]"')
+    comma: str = '", "'
+    value_end: str = ""  # follows each value that is not a string
+    has_python_words: bool = False
+
+    def word(self, text: str) -> str:
+        return f"{literal(text)} | {literal(PYTHON_WORDS[text])}" if self.has_python_words else literal(text)
+
+
+class Notation(NamedTuple):
+    top: Level  # the object that holds a tool's arguments
+    nested: Level
+
+
+def spellings(text: str, frames: tuple[Frame, ...]) -> list[str]:
+    """A key that can go bare does."""
+    is_bare = frames[0].is_bare and re.fullmatch(BARE_KEY, text) is not None
+    return [literal(frame.spell(text)) for frame in frames if frame.is_bare == is_bare]
+
+
+_JSON = Level()
+_INDENTED = Level(
+    braces=(r"/\{(\n {1,32})?/", r"/(\n {0,32})?\}/"),
+    brackets=(r"/\[(\n {1,32})?/", r"/(\n {0,32})?\]/"),
+    comma=r"/,( |\n {1,32})/",
+)
+_PYTHON = Level(
+    strings=(JSON_STRING, Frame("'", "'", "'")),
+    keys=(*_JSON.keys, Frame("'", "': ", "'")),
+    has_python_words=True,
+)
+_KEYWORDS = replace(_PYTHON, keys=(Frame("", "=", "", is_bare=True), Frame('"', '"=', '"')), braces=("", '")"'))
+_XML = Level(
+    strings=(Frame("", XML_VALUE_END, ""),),
+    keys=(Frame(XML_KEY_START, XML_KEY_END, ""),),
+    braces=("", literal(XML_END)),
+    comma="",
+    value_end=literal(XML_VALUE_END),
+    has_python_words=True,
+)
+
+JSON = Notation(_JSON, _JSON)
+INDENTED_JSON = Notation(_INDENTED, _INDENTED)  # or on one line, as the model likes
+PYTHON = Notation(_KEYWORDS, _PYTHON)  # a=1, b='x')
+XML = Notation(_XML, _JSON)  # <parameter=a>\n1\n</parameter>\n</function>
