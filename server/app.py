@@ -1,31 +1,45 @@
 """The ASGI application."""
 
-import secrets
+from functools import cache
+from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
-from starlette.datastructures import Headers, MutableHeaders
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.middleware.cors import CORSMiddleware
 
-from server.access import check_access
+from server.anthropic.routes import anthropic_routes
+from server.body import with_body_schemas
 from server.errors import ApiError
-from server.openai.errors import error_response
+from server.gate import Gate, error_response
 from server.openai.routes import openai_routes
+from server.playground import playground_routes
 from server.service import TurnService
 from server.settings import ApiSettings
+from server.tokens import token_routes
 
 
 def create_app(service: TurnService, settings: ApiSettings) -> FastAPI:
-    app = FastAPI(title="tooljig", openapi_url=None, redirect_slashes=False)
-    app.add_middleware(_Gate, settings=settings)
-    app.include_router(openai_routes(service, settings))
+    # FastAPI's own documentation pages load scripts from other hosts.
+    app = FastAPI(title="tooljig", version=version("tooljig"), docs_url=None, redoc_url=None, redirect_slashes=False)
+    app.add_middleware(Gate, settings=settings)
+    if origins := settings.allowed_origins:
+        app.add_middleware(
+            CORSMiddleware, origins, allow_methods=["GET", "POST"], allow_headers=["*"], expose_headers=["x-request-id"]
+        )
+    for routes in (openai_routes, anthropic_routes, token_routes):
+        app.include_router(routes(service, settings))
+    app.include_router(playground_routes())
 
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:
-        message = f"{error.detail}: {request.method} {request.scope['path']}. The API's base URL ends in /v1."
-        return error_response(ApiError(error.status_code, message))
+        path = request.scope["path"]
+        hint = "OpenAI's clients need a base URL that ends in /v1, and Anthropic's one that does not."
+        response = error_response(path, ApiError(error.status_code, f"{error.detail}: {request.method} {path}. {hint}"))
+        response.headers.update(error.headers or {})
+        return response
 
     @app.get("/health")
     async def health() -> Response:
@@ -33,36 +47,15 @@ def create_app(service: TurnService, settings: ApiSettings) -> FastAPI:
             raise ApiError(503, "The engine has stopped.")
         return JSONResponse({"status": "ok"})
 
+    @app.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    plain_spec = app.openapi
+
+    @cache
+    def spec() -> dict[str, Any]:
+        return with_body_schemas(plain_spec())
+
+    app.openapi = spec  # type: ignore[method-assign]
     return app
-
-
-class _Gate:
-    """Around every route: the access check, a request id, and an error body for whatever is raised."""
-
-    def __init__(self, app: ASGIApp, settings: ApiSettings) -> None:
-        self._app = app
-        self._settings = settings
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        has_started = False
-
-        async def send_with_id(message: Message) -> None:
-            nonlocal has_started
-            if message["type"] == "http.response.start":
-                has_started = True
-                MutableHeaders(scope=message)["x-request-id"] = f"req_{secrets.token_hex(12)}"
-            await send(message)
-
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
-        try:
-            if scope["path"] != "/health":
-                check_access(Headers(scope=scope), self._settings)
-            await self._app(scope, receive, send_with_id)
-        except ClientDisconnect:
-            pass
-        except Exception as error:
-            if has_started:
-                raise
-            await error_response(error)(scope, receive, send_with_id)

@@ -1,31 +1,45 @@
 """Builds the service for a model: checkpoint, runner, engine and template."""
 
+import gc
 import logging
+import sys
 from argparse import Namespace
+from pathlib import Path
 
-from chat_templates.template import ChatTemplate, NoTemplateError
+from chat_templates.template import ChatTemplate
 from decoding.engine.engine import Engine, EngineSettings
-from decoding.engine.worker import Worker
 from decoding.model.batch import Runner
 from decoding.model.loading import Checkpoint, load_checkpoint
 from decoding.model.modules import UnsupportedModelError
+from decoding.model.recurrent import is_mixer
 from decoding.model.runner import EagerRunner
-from server.engine_client import EngineClient
 from server.errors import StartError
+from server.limits import Limits
+from server.preparation import Preparer
 from server.service import TurnService
 
 logger = logging.getLogger(__name__)
 
 
-def load_service(options: Namespace) -> TurnService:
+def load_service(options: Namespace, limits: Limits) -> TurnService:
     try:
-        checkpoint = load_checkpoint(options.model, options.dtype, options.device)
+        checkpoint = load_checkpoint(
+            options.model,
+            options.dtype,
+            options.device,
+            chat_template=options.chat_template and Path(options.chat_template).read_text("utf-8-sig"),
+            trusts_remote_code=options.trust_remote_code,
+        )
         vocabulary = checkpoint.vocabulary
         runner, max_step_tokens = _start_runner(checkpoint, options)
         pool_tokens = runner.num_pages * runner.page_size
         max_length = _max_length(options.max_model_len, checkpoint.max_context, pool_tokens)
-        template = ChatTemplate(checkpoint.tokenizer, vocabulary, max_length)
-    except (OSError, ValueError, UnsupportedModelError, NoTemplateError) as error:
+        template = ChatTemplate(checkpoint.tokenizer, vocabulary, max_length, options.call_format)
+        if options.grammar_engine == "outlines" and not template.calls.format.is_plain_json:
+            raise ValueError(
+                f"Outlines cannot mask {template.calls.format.name} calls; use --grammar-engine llguidance"
+            )
+    except (OSError, ValueError, UnsupportedModelError) as error:
         raise StartError(f"cannot serve {options.model}: {' '.join(str(error).split())}") from None
     settings = EngineSettings(
         options.max_num_seqs,
@@ -34,15 +48,22 @@ def load_service(options: Namespace) -> TurnService:
         caches_prefixes=not options.no_prefix_cache,
     )
     logger.info("%s; context of %d tokens; KV pool of %d tokens", template.description, max_length, pool_tokens)
-    engine = EngineClient(Worker(Engine(runner, vocabulary, settings)))
-    return TurnService(engine, template, vocabulary, checkpoint.default_sampling, max_length, options.grammar_engine)
+    preparer = Preparer(template, vocabulary, checkpoint.default_sampling, max_length, options.grammar_engine, limits)
+    return TurnService(Engine(runner, vocabulary, settings), preparer)
+
+
+def tune_interpreter() -> None:
+    """For the process that runs the engine, once all is loaded."""
+    gc.freeze()  # a full collection would otherwise walk all of torch and transformers in mid-step
+    # The engine gives up the GIL at every tensor operation, and must not wait the default 5 ms to get it back.
+    sys.setswitchinterval(0.0002)
 
 
 def _start_runner(checkpoint: Checkpoint, options: Namespace) -> tuple[Runner, int]:
     """The runner for the model's device, and the most tokens that it takes in a step."""
     model, num_tokens = checkpoint.model, checkpoint.vocabulary.num_tokens
     device = model.get_input_embeddings().weight.device
-    if device.type == "cpu":
+    if device.type == "cpu" or any(map(is_mixer, model.modules())):
         runner = EagerRunner(model, num_tokens, options.kv_cache_memory_bytes)
         return runner, options.max_num_batched_tokens or runner.default_step_tokens
     from decoding.model.gpu.start import GpuSettings, default_step_tokens, start_runner  # needs Triton

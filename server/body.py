@@ -1,40 +1,50 @@
 """Reads a request's JSON body into a pydantic model, with errors that name the field."""
 
+import asyncio
 from typing import Any, TypeVar
 
 from fastapi import Request
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
 from server.errors import ApiError
+from server.limits import Limits
 
-MAX_BODY_BYTES = 16 * 2**20
+# A larger body is parsed on a thread, so that it does not hold up the streams.
+_MAX_INLINE_BYTES = 2**18
 
 Model = TypeVar("Model", bound=BaseModel)
 
 
-class Wire(BaseModel):
-    """Null counts as absent and unknown keys are ignored, as clients send both."""
-
-    model_config = ConfigDict(allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_nulls(cls, data: Any) -> Any:
-        return {key: value for key, value in data.items() if value is not None} if isinstance(data, dict) else data
-
-
-async def read_body(request: Request, model: type[Model]) -> Model:
+async def read_body(request: Request, model: type[Model], limits: Limits) -> Model:
     """Whatever the Content-Type says: curl's default is not JSON."""
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            raise ApiError(413, f"The request body is larger than {MAX_BODY_BYTES // 2**20} MiB.")
+    body = b"".join([chunk async for chunk in request.stream()])
+    if len(body) > _MAX_INLINE_BYTES:
+        return await asyncio.to_thread(_parse, body, model, limits)
+    return _parse(body, model, limits)
+
+
+def takes(model: type[BaseModel]) -> dict[str, Any]:
+    """A route's `openapi_extra`, for a body that `read_body` reads."""
+    schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+def with_body_schemas(spec: dict[str, Any]) -> dict[str, Any]:
+    """Moves the definitions in those bodies to where their references point."""
+    schemas = spec.setdefault("components", {}).setdefault("schemas", {})
+    for operations in spec["paths"].values():
+        if body := operations.get("post", {}).get("requestBody"):
+            schemas |= body["content"]["application/json"]["schema"].pop("$defs", {})
+    return spec
+
+
+def _parse(body: bytes, model: type[Model], limits: Limits) -> Model:
     try:
         data = from_json(body.decode("utf-8-sig"), allow_inf_nan=False)
     except ValueError as error:
         raise ApiError(400, f"The request body is not valid JSON: {error}.") from None
+    limits.check_body(data)
     try:
         return model.model_validate(data)
     except ValidationError as error:

@@ -1,25 +1,22 @@
 """Runs `tooljig serve`: the engine on the main thread, and HTTP on another."""
 
-import gc
 import json
 import logging
-import secrets
 import shlex
 import signal
 import socket
-import sys
 import threading
 from argparse import Namespace
 
 import uvicorn
 
-from server.access import is_loopback
 from server.errors import StartError
+from server.options import api_settings, set_up_logging
 from server.settings import ApiSettings
+from server.sources import check_source
 
 logger = logging.getLogger(__name__)
 
-_SHUTDOWN_GRACE_S = 5
 _EXAMPLE_REQUEST = {
     "messages": [{"role": "user", "content": "What is the weather in Oslo?"}],
     "temperature": 0,
@@ -37,21 +34,36 @@ _EXAMPLE_REQUEST = {
 
 
 def serve(options: Namespace) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
-    for name in ("server", "chat_templates", "decoding", "uvicorn.access"):
-        logging.getLogger(name).setLevel(logging.INFO)
+    set_up_logging(options.log_level)
     # First, so that a taken port is reported before any long wait.
     listener = _bind(options.host, options.port)
-    settings = _api_settings(options, listener.getsockname()[0])
+    settings = api_settings(options, listener.getsockname()[0])
     logger.info("Loading %s", options.model)
-    from server.app import create_app
-    from server.assembly import load_service
+    check_source(options.model)
+    if options.replicas:
+        from server.ray.launch import serve_replicas
 
-    service = load_service(options)
+        serve_replicas(options, settings, listener, _welcome(listener, settings, shows_key=not options.api_key))
+        return
+    from sse_starlette.sse import AppStatus
+
+    from server.app import create_app
+    from server.assembly import load_service, tune_interpreter
+
+    service = load_service(options, settings.limits)
     config = uvicorn.Config(
-        create_app(service, settings), log_config=None, lifespan="off", timeout_graceful_shutdown=_SHUTDOWN_GRACE_S
+        create_app(service, settings),
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        timeout_graceful_shutdown=options.shutdown_timeout,
     )
     http = uvicorn.Server(config)
+    AppStatus.disable_automatic_graceful_drain()  # or a signal would cut open streams at once
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # the kernel then drops a client that never reads the rest of its reply
+        listener.setsockopt(
+            socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, min(settings.limits.client_timeout, 10**6) * 1000
+        )
 
     def run_http() -> None:
         try:
@@ -61,9 +73,7 @@ def serve(options: Namespace) -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, http.handle_exit)
-    gc.freeze()  # a full collection would otherwise walk all of torch and transformers in mid-step
-    # The engine gives up the GIL at every tensor operation, and must not wait the default 5 ms to get it back.
-    sys.setswitchinterval(0.0002)
+    tune_interpreter()
     listener.listen(config.backlog)
     thread = threading.Thread(target=run_http, name="http")
     thread.start()
@@ -71,6 +81,9 @@ def serve(options: Namespace) -> None:
     try:
         # On the thread that loaded the model: a second team of OpenMP threads would slow every operation.
         service.engine.run_engine()
+    except Exception as error:
+        logger.exception("The engine has died")
+        raise SystemExit(1) from error
     finally:
         http.should_exit = True
         thread.join()
@@ -87,30 +100,15 @@ def _bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _api_settings(options: Namespace, address: str) -> ApiSettings:
-    key = (options.api_key or "").strip() or None
-    if key and options.no_auth:
-        raise StartError("--no-auth contradicts the key in --api-key or TOOLJIG_API_KEY; give only one of them")
-    if key is None and not options.no_auth and not is_loopback(address):
-        key = f"tj-{secrets.token_urlsafe(24)}"
-    return ApiSettings(
-        model_names=tuple(options.served_model_name or [options.model]),
-        accepts_any_model=not options.served_model_name,
-        api_key=key,
-        is_local_only=not options.no_auth,
-        eager_tool_arguments=options.eager_tool_arguments,
-    )
-
-
 def _welcome(listener: socket.socket, settings: ApiSettings, shows_key: bool) -> str:
     """A key that the user gave stays out of the output, which often ends up in logs."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
-    lines = [f"\nServing {settings.model_names[0]} at {url}"]
+    lines = [f"\nServing {settings.model_names[0]} at {url}", f"Playground: {url.removesuffix('v1')}"]
     headers = "-H 'Content-Type: application/json'"
-    if settings.api_key is not None:
-        key = settings.api_key if shows_key else "$TOOLJIG_API_KEY"
+    if settings.api_keys:
+        key = settings.api_keys[0] if shows_key else "$TOOLJIG_API_KEY"
         lines.append(f"API key, made for this run: {key}" if shows_key else "Put your key in TOOLJIG_API_KEY.")
         headers += f' -H "Authorization: Bearer {key}"'
     body = shlex.quote(json.dumps(_EXAMPLE_REQUEST))

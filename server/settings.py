@@ -1,17 +1,20 @@
 """What the command line tells the HTTP layer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from server.errors import ApiError
+from server.limits import Limits
 
 
 @dataclass(frozen=True)
 class ApiSettings:
     model_names: tuple[str, ...]
     accepts_any_model: bool = True  # so that code written for another server runs unchanged
-    api_key: str | None = None
+    api_keys: tuple[str, ...] = ()
+    allowed_origins: tuple[str, ...] = ()  # web pages that may call the API
     is_local_only: bool = True  # refuse foreign Host and Origin headers
     eager_tool_arguments: bool = False
+    limits: Limits = field(default_factory=Limits)
 
     def resolve_model(self, name: str | None) -> str:
         """The name to answer under."""

@@ -1,1 +1,1 @@
-"""OpenAI's Chat Completions protocol."""
+"""OpenAI's protocols: Chat Completions, Responses and Completions."""

@@ -1,57 +1,18 @@
 """The body of POST /v1/chat/completions."""
 
-import json
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, field_validator, model_validator
-from pydantic_core import from_json
+from pydantic import AliasChoices, AliasPath, Field, field_validator, model_validator
 
-from chat_templates.request import TOOL_NAME_PATTERN
-from server.body import Wire
+from server.openai.generation import GenerationRequest
+from server.wire import Content, JsonSchema, PastArguments, ToolName, Unsupported, Wire, refused
 
-
-def _refused(reason: str) -> BeforeValidator:
-    """For fields that it would be dishonest to ignore."""
-
-    def refuse(value: Any) -> None:
-        if value not in ([], ""):
-            raise ValueError(reason)
-
-    return BeforeValidator(refuse)
-
-
-def _join_parts(content: Any) -> Any:
-    if not isinstance(content, list):
-        return content
-    texts = []
-    for part in content:
-        kind = part.get("type", "text") if isinstance(part, dict) else None
-        text = part.get(kind) if kind in ("text", "refusal") else part
-        if not isinstance(text, str):
-            raise ValueError(f"only text parts with a string of text are supported, and this part's type is {kind!r}")
-        texts.append(text)
-    return "\n".join(texts)
-
-
-def _finite(schema: dict[str, Any]) -> dict[str, Any]:
-    json.dumps(schema, allow_nan=False)  # 1e999 is valid JSON, and reads as infinity
-    return schema
-
-
-Content = Annotated[str, BeforeValidator(_join_parts)]
-JsonSchema = Annotated[dict[str, Any], AfterValidator(_finite)]
-SchemaOrText = Annotated[JsonSchema, BeforeValidator(lambda v: from_json(v) if isinstance(v, str) else v)]
-Pattern = Annotated[str, Field(max_length=100_000)]
-Choices = Annotated[list[Annotated[str, Field(max_length=10_000)]], Field(min_length=1, max_length=10_000)]
-Penalty = Annotated[float, Field(ge=-2, le=2)]
-StopString = Annotated[str, Field(max_length=1024)]
-UseTools = Annotated[None, _refused("this field is deprecated; use 'tools', 'tool_choice' and 'tool_calls'")]
-Unsupported = Annotated[None, _refused("this server does not support it")]
+UseTools = Annotated[None, refused("this field is deprecated; use 'tools', 'tool_choice' and 'tool_calls'")]
 
 
 class CalledFunction(Wire):
     name: str
-    arguments: Annotated[str, BeforeValidator(lambda v: v if isinstance(v, str) else json.dumps(v))] = ""
+    arguments: PastArguments = ""
 
 
 class ToolCall(Wire):
@@ -70,7 +31,7 @@ class ChatMessage(Wire):
 
 
 class Function(Wire):
-    name: str = Field(pattern=TOOL_NAME_PATTERN)
+    name: ToolName
     description: str | None = None
     parameters: JsonSchema = {}
     strict: bool = False
@@ -98,68 +59,24 @@ class ChatToolChoice(Wire):
         return self
 
 
-class NamedSchema(Wire):
-    description: str | None = None
-    json_schema: JsonSchema | None = Field(default=None, alias="schema")
-    strict: bool = False
-
-
-class ResponseFormat(Wire):
-    type: Literal["text", "json_object", "json_schema"]
-    json_schema: NamedSchema | None = None
-    bare_schema: JsonSchema | None = Field(default=None, alias="schema")  # where llama.cpp takes it
-
-
-class StructuredOutputs(Wire):
-    json_schema: SchemaOrText | None = Field(default=None, alias="json")
-    json_object: bool = False
-    regex: Pattern | None = None
-    choice: Choices | None = None
-    grammar: Pattern | None = None
-    structural_tag: Unsupported = None
-
-
-class StreamOptions(Wire):
-    include_usage: bool = False
-    eager_tool_arguments: bool | None = None
-
-
-class ChatRequest(Wire):
-    model: str | None = None
+class ChatRequest(GenerationRequest):
     messages: list[ChatMessage] = Field(min_length=1)
     tools: list[FunctionTool] = []
     tool_choice: ChatToolChoice = ChatToolChoice(type="auto")
     parallel_tool_calls: bool = True
     max_repeated_calls: int | None = Field(None, ge=1)
-    response_format: ResponseFormat = ResponseFormat(type="text")
-    stream: bool = False
-    stream_options: StreamOptions = StreamOptions()
-
-    max_completion_tokens: int | None = Field(None, ge=1)
-    max_tokens: int | None = Field(None, ge=1)
-    min_tokens: int = Field(0, ge=0)
-    n: int = Field(1, ge=1, le=128)
-    stop: Annotated[list[StopString], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = Field(
-        [], max_length=64
-    )
-    stop_token_ids: list[int] = []
-    ignore_eos: bool = False
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20)
-
-    temperature: float | None = Field(None, ge=0, le=2)
-    top_p: float | None = Field(None, ge=0, le=1)
-    top_k: int | None = Field(None, ge=-1)
-    min_p: float | None = Field(None, ge=0, le=1)
-    frequency_penalty: Penalty | None = None
-    presence_penalty: Penalty | None = None
-    repetition_penalty: float | None = Field(
-        None, ge=0.01, le=100, validation_alias=AliasChoices("repetition_penalty", "repeat_penalty")
-    )
-    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] | None = None
-    seed: int | None = None
+    trace: bool = False
 
     reasoning_effort: str | None = None
+    thinking_token_budget: int | None = Field(
+        None,
+        ge=0,
+        validation_alias=AliasChoices(
+            "thinking_token_budget", "thinking_budget", AliasPath("chat_template_kwargs", "thinking_budget")
+        ),
+    )
     chat_template_kwargs: dict[str, Any] = {}
     add_generation_prompt: bool = True
     continue_final_message: bool = False
@@ -171,17 +88,6 @@ class ChatRequest(Wire):
     chat_template: Unsupported = None
     functions: UseTools = None
     function_call: UseTools = None
-
-    # Constraints, under the names of vLLM, SGLang and llama.cpp.
-    structured_outputs: StructuredOutputs = StructuredOutputs()
-    guided_json: SchemaOrText | None = None
-    guided_regex: Pattern | None = None
-    guided_choice: Choices | None = None
-    guided_grammar: Pattern | None = None
-    json_schema: SchemaOrText | None = None
-    regex: Pattern | None = None
-    ebnf: Pattern | None = None
-    grammar: Pattern | None = None
 
     @field_validator("tool_choice", mode="before")
     @classmethod

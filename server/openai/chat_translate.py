@@ -1,56 +1,54 @@
 """From a Chat Completions body to the internal request."""
 
 from dataclasses import replace
+from functools import partial
 
-from chat_templates.request import Call, JsonAnswer, Message, PatternAnswer, Tool, ToolChoice, TurnRequest
+from chat_templates.request import Call, Message, Tool, ToolChoice, TurnRequest
 from server.errors import ApiError
-from server.openai.chat_request import ChatMessage, ChatRequest, ResponseFormat
-from server.service import Generation
+from server.openai.chat_reply import ChatReply
+from server.openai.chat_request import ChatMessage, ChatRequest
+from server.openai.generation import find_answer, generation, text_request
+from server.responding import Order
+from server.settings import ApiSettings
+from server.wire import checked_choice, function_tool, unique_tools
 
-_SAMPLING_FIELDS = {
-    "temperature",
-    "top_p",
-    "top_k",
-    "min_p",
-    "frequency_penalty",
-    "presence_penalty",
-    "repetition_penalty",
-    "logit_bias",
-    "seed",
-}
+CHAT_PARAMS = {"template_options": "chat_template_kwargs", "schema": "tools[{}].function.parameters"}
 
 
-def turn_request(body: ChatRequest, is_eager_by_default: bool) -> TurnRequest:
-    tools, answer = _tools(body), find_answer(body)[1]
-    if body.continue_final_message and answer is not None:
-        raise ApiError(400, "A message cannot be continued under a constraint on its text.", "continue_final_message")
-    options = body.chat_template_kwargs
-    if body.reasoning_effort is not None:
-        effort = {} if body.reasoning_effort == "none" else {"reasoning_effort": body.reasoning_effort}
-        options = {"enable_thinking": bool(effort), **effort, **options}
+def chat_order(body: ChatRequest, settings: ApiSettings) -> Order:
+    new_reply = partial(ChatReply, body, settings.resolve_model(body.model))
+    if body.top_logprobs and not body.logprobs:
+        raise ApiError(400, "'top_logprobs' needs 'logprobs' to be true.", "top_logprobs")
     is_eager = body.stream_options.eager_tool_arguments
-    return TurnRequest(
-        tuple(_message(message, f"messages[{index}]") for index, message in enumerate(body.messages)),
-        tools,
-        _tool_choice(body, tools),
-        answer,
-        stop_strings=tuple(stop for stop in body.stop if stop),
-        stop_token_ids=frozenset(body.stop_token_ids),
-        streams_arguments=body.stream and (is_eager_by_default if is_eager is None else is_eager),
-        template_options=options,
-        adds_generation_prompt=body.add_generation_prompt,
-        continues_last_message=body.continue_final_message,
+    streams_arguments = body.stream and (settings.eager_tool_arguments if is_eager is None else is_eager)
+    return Order(
+        replace(turn_request(body), streams_arguments=streams_arguments),
+        replace(generation(body, body.top_logprobs if body.logprobs else None), is_traced=body.trace),
+        body.stream,
+        CHAT_PARAMS | {"answer": find_answer(body)[0]},
+        new_reply,
     )
 
 
-def generation(body: ChatRequest) -> Generation:
-    if body.top_logprobs and not body.logprobs:
-        raise ApiError(400, "'top_logprobs' needs 'logprobs' to be true.", "top_logprobs")
-    sampling = body.model_dump(include=_SAMPLING_FIELDS, exclude_none=True)
-    if body.logprobs:
-        sampling["num_top_logprobs"] = body.top_logprobs
-    max_tokens = body.max_completion_tokens or body.max_tokens
-    return Generation(sampling, max_tokens, body.min_tokens, body.ignore_eos, body.n)
+def turn_request(body: ChatRequest) -> TurnRequest:
+    request = text_request(body)
+    if body.continue_final_message and request.answer is not None:
+        raise ApiError(400, "A message cannot be continued under a constraint on its text.", "continue_final_message")
+    tools = unique_tools(
+        (f"tools[{index}].function.name", function_tool(f.name, f.description, f.parameters, f.strict))
+        for index, f in enumerate(tool.function for tool in body.tools)
+    )
+    return replace(
+        request,
+        messages=tuple(_message(message, f"messages[{index}]") for index, message in enumerate(body.messages)),
+        tools=tools,
+        tool_choice=_tool_choice(body, tools),
+        template_options=body.chat_template_kwargs,
+        reasoning_effort=body.reasoning_effort,
+        thinking_budget=body.thinking_token_budget,
+        adds_generation_prompt=body.add_generation_prompt,
+        continues_last_message=body.continue_final_message,
+    )
 
 
 def _message(message: ChatMessage, path: str) -> Message:
@@ -66,16 +64,6 @@ def _message(message: ChatMessage, path: str) -> Message:
     return Message("user" if message.role == "user" else "system", message.content)
 
 
-def _tools(body: ChatRequest) -> tuple[Tool, ...]:
-    tools: dict[str, Tool] = {}
-    for index, function in enumerate(tool.function for tool in body.tools):
-        if function.name in tools:
-            raise ApiError(400, f"Two tools are named '{function.name}'.", f"tools[{index}].function.name")
-        tool = Tool(function.name, function.description, is_strict=function.strict)
-        tools[tool.name] = replace(tool, parameters=function.parameters or tool.parameters)
-    return tuple(tools.values())
-
-
 def _tool_choice(body: ChatRequest, tools: tuple[Tool, ...]) -> ToolChoice:
     wire = body.tool_choice
     if wire.type == "function":
@@ -87,48 +75,4 @@ def _tool_choice(body: ChatRequest, tools: tuple[Tool, ...]) -> ToolChoice:
         choice = ToolChoice(wire.allowed_tools.mode, names, body.parallel_tool_calls)
     else:
         choice = ToolChoice(wire.type, None, body.parallel_tool_calls)
-    if unknown := set(choice.names or ()) - {tool.name for tool in tools}:
-        raise ApiError(400, f"'tool_choice' names '{min(unknown)}', which is not in 'tools'.", "tool_choice")
-    if choice.mode == "required" and (not tools or choice.names == ()):
-        raise ApiError(400, "'tool_choice' requires a call, but there is no tool to call.", "tool_choice")
-    return replace(choice, max_repeats=body.max_repeated_calls)
-
-
-def find_answer(body: ChatRequest) -> tuple[str, JsonAnswer | PatternAnswer | None]:
-    """The constraint on the reply's text, and the field that gives it."""
-    vllm = body.structured_outputs
-    found: list[tuple[str, JsonAnswer | PatternAnswer]] = []
-    if answer := _response_format(body.response_format):
-        found.append(("response_format", answer))
-    if vllm.json_object:
-        found.append(("structured_outputs.json_object", JsonAnswer()))
-    schemas = {
-        "structured_outputs.json": vllm.json_schema,
-        "guided_json": body.guided_json,
-        "json_schema": body.json_schema,
-    }
-    found += [(name, JsonAnswer(schema)) for name, schema in schemas.items() if schema is not None]
-    regexes = {"structured_outputs.regex": vllm.regex, "guided_regex": body.guided_regex, "regex": body.regex}
-    found += [(name, PatternAnswer("regex", (text,))) for name, text in regexes.items() if text]
-    choices = {"structured_outputs.choice": vllm.choice, "guided_choice": body.guided_choice}
-    found += [(name, PatternAnswer("choice", tuple(texts))) for name, texts in choices.items() if texts]
-    grammars = {
-        "structured_outputs.grammar": vllm.grammar,
-        "guided_grammar": body.guided_grammar,
-        "ebnf": body.ebnf,
-        "grammar": body.grammar,
-    }
-    found += [(name, PatternAnswer("grammar", (text,))) for name, text in grammars.items() if text]
-    if len(found) > 1:
-        raise ApiError(400, f"'{found[0][0]}' and '{found[1][0]}' both constrain the reply; give one.", found[1][0])
-    return found[0] if found else ("response_format", None)
-
-
-def _response_format(wire: ResponseFormat) -> JsonAnswer | None:
-    if wire.type == "text":
-        return None
-    if wire.json_schema is not None:
-        return JsonAnswer(wire.json_schema.json_schema, wire.json_schema.description, wire.json_schema.strict)
-    if wire.type == "json_schema" and wire.bare_schema is None:
-        raise ApiError(400, "The type 'json_schema' needs the field 'json_schema'.", "response_format.json_schema")
-    return JsonAnswer(wire.bare_schema)
+    return checked_choice(replace(choice, max_repeats=body.max_repeated_calls), tools)

@@ -1,0 +1,24 @@
+"""Anthropic's error bodies."""
+
+from typing import Any
+
+from chat_templates.request import ContextOverflowError
+from server.errors import ApiError
+
+_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    500: "api_error",
+    503: "overloaded_error",
+}
+
+
+def error_body(error: ApiError) -> dict[str, Any]:
+    message = error.message
+    if isinstance(cause := error.__cause__, ContextOverflowError):  # clients look for these words
+        message = f"prompt is too long: {cause.num_tokens} tokens > {cause.max_tokens - 1} maximum"
+    elif error.param and error.param not in message:
+        message = f"{error.param}: {message}"
+    return {"type": "error", "error": {"type": _TYPES.get(error.status, "invalid_request_error"), "message": message}}

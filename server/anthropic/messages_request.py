@@ -1,0 +1,73 @@
+"""The body of POST /v1/messages and /v1/messages/count_tokens."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
+
+from server.wire import Content, JsonSchema, PastArguments, Sampled, StopString, ToolName, Unsupported, Wire
+
+
+class Block(Wire):
+    type: Literal["text", "thinking", "redacted_thinking", "tool_use", "tool_result"]
+    text: str = ""
+    thinking: str = ""
+    id: str = ""
+    name: str = ""
+    input: PastArguments = ""
+    tool_use_id: str = ""
+    content: Content = ""
+    is_error: bool = False
+
+
+def _as_blocks(content: Any) -> Any:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+Blocks = Annotated[list[Block], BeforeValidator(_as_blocks)]
+
+
+class Speech(Wire):
+    role: Literal["user", "assistant", "system"]
+    content: Blocks
+
+
+class MessagesTool(Wire):
+    type: str = "custom"  # server tools, such as web_search_20250305, are skipped
+    name: ToolName
+    description: str | None = None
+    input_schema: JsonSchema = {}
+    strict: bool = False
+
+
+class MessagesToolChoice(Wire):
+    type: Literal["auto", "any", "tool", "none"] = "auto"
+    name: str = ""
+    disable_parallel_tool_use: bool = False
+
+
+class ThinkingOptions(Wire):
+    type: Literal["enabled", "adaptive", "disabled"] = "disabled"
+    budget_tokens: int | None = Field(default=None, ge=0)
+
+
+class OutputFormat(Wire):
+    type: Literal["json_schema"] = "json_schema"
+    json_schema: JsonSchema = Field(alias="schema")
+
+
+class MessagesRequest(Sampled):
+    model: str | None = None
+    system: Blocks = []
+    messages: list[Speech] = Field(min_length=1)
+    tools: list[MessagesTool] = []
+    tool_choice: MessagesToolChoice = MessagesToolChoice()
+    max_repeated_calls: int | None = Field(None, ge=1)
+    max_tokens: int | None = Field(None, ge=1)
+    stop_sequences: list[StopString] = []
+    thinking: ThinkingOptions = ThinkingOptions()
+    output_format: OutputFormat | None = Field(
+        None, validation_alias=AliasChoices(AliasPath("output_config", "format"), "output_format")
+    )
+    effort: str | None = Field(None, validation_alias=AliasPath("output_config", "effort"))
+    stream: bool = False
+    mcp_servers: Unsupported = None

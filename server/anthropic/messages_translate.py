@@ -1,0 +1,78 @@
+"""From a Messages body to the internal request."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from chat_templates.request import Call, JsonAnswer, Message, ToolChoice, TurnRequest
+from server.anthropic.messages_reply import MessagesReply
+from server.anthropic.messages_request import Block, MessagesRequest, Speech
+from server.errors import ApiError
+from server.preparation import Generation
+from server.responding import Order
+from server.settings import ApiSettings
+from server.wire import Sampled, checked_choice, function_tool, unique_tools
+
+# Claude Code opens its system prompt with this bookkeeping. It changes, and would spoil the prefix cache.
+_BILLING_HEADER = "x-anthropic-billing-header:"
+_BLOCK_TYPES = {
+    "system": {"text"},
+    "user": {"text", "tool_result"},
+    "assistant": {"text", "thinking", "redacted_thinking", "tool_use"},
+}
+
+
+def messages_order(body: MessagesRequest, settings: ApiSettings) -> Order:
+    new_reply = partial(MessagesReply, settings.resolve_model(body.model))
+    tools = unique_tools(
+        (f"tools[{index}].name", function_tool(tool.name, tool.description, tool.input_schema, tool.strict))
+        for index, tool in enumerate(body.tools)
+        if tool.type == "custom"
+    )
+    system = _text([b for b in body.system if not (b.text.startswith(_BILLING_HEADER) and "\n" not in b.text.strip())])
+    messages = [Message("system", system)] if system else []
+    messages += [m for index, speech in enumerate(body.messages) for m in _messages(speech, f"messages[{index}]")]
+    is_prefill = messages[-1].role == "assistant" and not messages[-1].calls
+    if is_prefill and body.output_format is not None:
+        raise ApiError(400, "A last assistant message cannot be continued under a format.", "output_config.format")
+    if is_prefill and not messages[-1].content and len(messages) > 1:
+        is_prefill, messages = False, messages[:-1]
+    request = TurnRequest(
+        tuple(messages),
+        tools,
+        checked_choice(_tool_choice(body), tools),
+        JsonAnswer(body.output_format.json_schema) if body.output_format else None,
+        stop_strings=tuple(filter(None, body.stop_sequences)),
+        streams_arguments=body.stream and settings.eager_tool_arguments,
+        template_options={"enable_thinking": body.thinking.type != "disabled"},
+        reasoning_effort=body.effort,
+        thinking_budget=body.thinking.budget_tokens,
+        continues_last_message=is_prefill,
+    )
+    generation = Generation(body.model_dump(include={*Sampled.model_fields}, exclude_none=True), body.max_tokens)
+    return Order(request, generation, body.stream, {"answer": "output_config.format"}, new_reply)
+
+
+def _tool_choice(body: MessagesRequest) -> ToolChoice:
+    wire = body.tool_choice
+    if wire.type == "tool":
+        return ToolChoice("required", (wire.name,), False, body.max_repeated_calls)
+    mode = "required" if wire.type == "any" else wire.type
+    return ToolChoice(mode, None, not wire.disable_parallel_tool_use, body.max_repeated_calls)
+
+
+def _messages(speech: Speech, path: str) -> Iterator[Message]:
+    blocks = speech.content
+    for index, block in enumerate(blocks):
+        if block.type not in _BLOCK_TYPES[speech.role]:
+            message = f"A message of the role '{speech.role}' cannot hold a '{block.type}' block."
+            raise ApiError(400, message, f"{path}.content[{index}].type")
+    results = [block for block in blocks if block.type == "tool_result"]
+    for result in results:
+        yield Message("tool", "Error: " * result.is_error + result.content, call_id=result.tool_use_id)
+    if len(blocks) > len(results) or not results:
+        calls = tuple(Call(block.id, block.name, block.input) for block in blocks if block.type == "tool_use")
+        yield Message(speech.role, _text(blocks), "\n".join(b.thinking for b in blocks if b.thinking), calls)
+
+
+def _text(blocks: list[Block]) -> str:
+    return "\n".join(block.text for block in blocks if block.type == "text")

@@ -1,0 +1,51 @@
+"""Bounds on what clients may ask. Each is a flag of `tooljig serve`."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from server.errors import ApiError
+
+
+def _limit(default: int, meaning: str) -> Any:
+    return field(default=default, metadata={"help": meaning})
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_body_bytes: int = _limit(16 * 2**20, "size of a request's body")
+    max_json_depth: int = _limit(150, "nesting of a request's body, 200 at most")
+    max_messages: int = _limit(10_000, "messages or input items in a request")
+    max_tools: int = _limit(1024, "tools in a request")
+    max_n: int = _limit(128, "choices in a request")
+    max_stop_strings: int = _limit(64, "stop strings in a request")
+    max_open_requests: int = _limit(1024, "requests being served or waiting; more get a 503")
+    request_timeout: int = _limit(3600, "seconds for a reply, its wait in the queue included")
+    client_timeout: int = _limit(60, "seconds that a client may stall, in sending or in reading")
+
+    def check_count(self, limit: str, count: int, param: str) -> None:
+        if count > (most := getattr(self, limit)):
+            flag = "--" + limit.replace("_", "-")
+            raise ApiError(400, f"'{param}' has {count}, and the limit is {most} ({flag}).", param)
+
+    def check_body(self, data: Any) -> None:
+        """Before validation, whose time would grow with the excess. The protocols share these names."""
+        if not isinstance(data, dict):
+            return
+        for param, limit in _LIMITS_BY_LIST.items():
+            if isinstance(items := data.get(param), list):
+                self.check_count(limit, len(items), param)
+        level: list[Any] = [data]
+        for _ in range(self.max_json_depth):
+            members = (item for value in level for item in (value.values() if isinstance(value, dict) else value))
+            if not (level := [item for item in members if isinstance(item, dict | list)]):
+                return
+        raise ApiError(400, f"The body nests deeper than {self.max_json_depth} levels (--max-json-depth).")
+
+
+_LIMITS_BY_LIST = {
+    "messages": "max_messages",
+    "input": "max_messages",
+    "tools": "max_tools",
+    "stop": "max_stop_strings",
+    "stop_sequences": "max_stop_strings",
+}

@@ -1,0 +1,90 @@
+"""Building blocks for the protocols' request bodies."""
+
+import json
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from chat_templates.request import TOOL_NAME_PATTERN, Tool, ToolChoice
+from server.errors import ApiError
+
+_TEXT_FIELDS = dict.fromkeys(["text", "input_text", "output_text", "reasoning_text"], "text") | {"refusal": "refusal"}
+
+
+class Wire(BaseModel):
+    """Null counts as absent and unknown keys are ignored, as clients send both."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: Any) -> Any:
+        return {key: value for key, value in data.items() if value is not None} if isinstance(data, dict) else data
+
+
+def refused(reason: str) -> BeforeValidator:
+    """For fields that it would be dishonest to ignore."""
+
+    def refuse(value: Any) -> None:
+        if value not in ([], "", False):
+            raise ValueError(reason)
+
+    return BeforeValidator(refuse)
+
+
+def _join_parts(content: Any) -> Any:
+    if not isinstance(content, list):
+        return content
+    texts = []
+    for part in content:
+        kind = str(part.get("type", "text")) if isinstance(part, dict) else ""
+        text = part.get(_TEXT_FIELDS[kind]) if kind in _TEXT_FIELDS else part
+        if not isinstance(text, str):
+            raise ValueError(f"only text parts with a string of text are supported, and this part's type is {kind!r}")
+        texts.append(text)
+    return "\n".join(texts)
+
+
+def _finite(schema: dict[str, Any]) -> dict[str, Any]:
+    json.dumps(schema, allow_nan=False)  # 1e999 is valid JSON, and reads as infinity
+    return schema
+
+
+Content = Annotated[str, BeforeValidator(_join_parts)]
+JsonSchema = Annotated[dict[str, Any], AfterValidator(_finite)]
+PastArguments = Annotated[str, BeforeValidator(lambda v: v if isinstance(v, str) else json.dumps(v))]
+ToolName = Annotated[str, Field(pattern=TOOL_NAME_PATTERN)]
+Pattern = Annotated[str, Field(max_length=100_000)]
+StopString = Annotated[str, Field(max_length=1024)]
+Unsupported = Annotated[None, refused("this server does not support it")]
+
+
+class Sampled(Wire):
+    """The fields of `Sampling` that every protocol takes."""
+
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, ge=0, le=1)
+    top_k: int | None = Field(None, ge=-1)
+    seed: int | None = None
+
+
+def function_tool(name: str, description: str | None, parameters: dict[str, Any], is_strict: bool) -> Tool:
+    return Tool(name, description, parameters or Tool(name).parameters, is_strict)
+
+
+def unique_tools(tools: Iterable[tuple[str, Tool]]) -> tuple[Tool, ...]:
+    """From each tool with the path of its name in the body."""
+    by_name: dict[str, Tool] = {}
+    for path, tool in tools:
+        if by_name.setdefault(tool.name, tool) is not tool:
+            raise ApiError(400, f"Two tools are named '{tool.name}'.", path)
+    return tuple(by_name.values())
+
+
+def checked_choice(choice: ToolChoice, tools: tuple[Tool, ...]) -> ToolChoice:
+    if unknown := set(choice.names or ()) - {tool.name for tool in tools}:
+        raise ApiError(400, f"'tool_choice' names '{min(unknown)}', which is not in 'tools'.", "tool_choice")
+    if choice.mode == "required" and (not tools or choice.names == ()):
+        raise ApiError(400, "'tool_choice' requires a call, but there is no tool to call.", "tool_choice")
+    return choice
