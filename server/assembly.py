@@ -11,8 +11,8 @@ from decoding.engine.engine import Engine, EngineSettings
 from decoding.model.batch import Runner
 from decoding.model.loading import Checkpoint, load_checkpoint
 from decoding.model.modules import UnsupportedModelError
+from decoding.model.preparing import eager_runner
 from decoding.model.recurrent import is_mixer
-from decoding.model.runner import EagerRunner
 from server.errors import StartError
 from server.limits import Limits
 from server.preparation import Preparer
@@ -29,6 +29,7 @@ def load_service(options: Namespace, limits: Limits) -> TurnService:
             options.device,
             chat_template=options.chat_template and Path(options.chat_template).read_text("utf-8-sig"),
             trusts_remote_code=options.trust_remote_code,
+            may_use_kernels=not options.no_cpu_kernels,
         )
         vocabulary = checkpoint.vocabulary
         runner, max_step_tokens = _start_runner(checkpoint, options)
@@ -64,7 +65,7 @@ def _start_runner(checkpoint: Checkpoint, options: Namespace) -> tuple[Runner, i
     model, num_tokens = checkpoint.model, checkpoint.vocabulary.num_tokens
     device = model.get_input_embeddings().weight.device
     if device.type == "cpu" or any(map(is_mixer, model.modules())):
-        runner = EagerRunner(model, num_tokens, options.kv_cache_memory_bytes)
+        runner = eager_runner(model, num_tokens, options.kv_cache_memory_bytes)
         return runner, options.max_num_batched_tokens or runner.default_step_tokens
     from decoding.model.gpu.start import GpuSettings, default_step_tokens, start_runner  # needs Triton
 

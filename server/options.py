@@ -116,6 +116,7 @@ def _flags() -> dict[str, dict[str, dict[str, Any]]]:
         "--gpu-memory-utilization": value("share of the GPU's memory to use", 0.9, type=_share, metavar="F"),
         "--no-drafts": switch("do not guess tokens ahead"),
         "--no-prefix-cache": switch("compute every prompt from its start"),
+        "--no-cpu-kernels": switch("use only PyTorch's own operations on the CPU"),
         "--grammar-engine": value("builds the masks", "llguidance", choices=["llguidance", "outlines"]),
     }
     ray = {

@@ -8,8 +8,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from decoding.engine.engine import Engine, EngineSettings
 from decoding.job import Output
 from decoding.model.modules import ATTENTION_NAME
-from decoding.model.preparing import prepare_model
-from decoding.model.runner import EagerRunner
+from decoding.model.preparing import eager_runner, prepare_model
 
 GRANITE = "ibm-granite/granite-4.0-350m"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -44,7 +43,7 @@ def prepared(reference):
 
 
 def make_engine(model, vocabulary, pool_bytes=2**23, **settings):
-    return Engine(EagerRunner(model, vocabulary.num_tokens, pool_bytes), vocabulary, EngineSettings(**settings))
+    return Engine(eager_runner(model, vocabulary.num_tokens, pool_bytes), vocabulary, EngineSettings(**settings))
 
 
 def run_jobs(engine, jobs):

@@ -40,6 +40,7 @@ def load_checkpoint(
     *,
     chat_template: str | None = None,
     trusts_remote_code: bool = False,
+    may_use_kernels: bool = True,
 ) -> Checkpoint:
     """Load from a hub name or a folder."""
     if device == "auto":
@@ -66,7 +67,7 @@ def load_checkpoint(
     )
     text_config, generation = model.config.get_text_config(), model.generation_config
     vocabulary = Vocabulary(tokenizer.backend_tokenizer, _end_ids(tokenizer, generation), text_config.vocab_size)
-    prepare_model(model, torch.device(device))
+    prepare_model(model, torch.device(device), may_use_kernels)
     return Checkpoint(model, tokenizer, vocabulary, _default_sampling(generation), _max_context(text_config))
 
 

@@ -148,25 +148,25 @@ class FusedAttention(nn.Module):
         self.q_norm = getattr(attention, "q_norm", None)
         self.k_norm = getattr(attention, "k_norm", None)
         config = attention.config
-        self._head_dim = attention.head_dim
-        self._num_heads, self._num_kv_heads = config.num_attention_heads, config.num_key_value_heads
+        self.head_dim = attention.head_dim
+        self.num_heads, self.num_kv_heads = config.num_attention_heads, config.num_key_value_heads
         # Qwen sets the window for each layer, and Mistral for the whole model.
         default_window = config.sliding_window if config.model_type == "mistral" else None
         window = getattr(attention, "sliding_window", default_window)
-        self._layer = AttentionLayer(attention.layer_idx, attention.scaling, window)
+        self.layer = AttentionLayer(attention.layer_idx, attention.scaling, window)
 
     def forward(
         self, hidden_states: Tensor, *, position_embeddings: tuple[Tensor, Tensor] | None, step: StepAttention, **_: Any
     ) -> tuple[Tensor, None]:
         num_tokens = hidden_states.shape[1]
-        heads = self.qkv_proj(hidden_states).view(num_tokens, -1, self._head_dim)
-        query = heads[:, : self._num_heads]
-        key_value = heads[:, self._num_heads :].unflatten(1, (2, self._num_kv_heads))
+        heads = self.qkv_proj(hidden_states).view(num_tokens, -1, self.head_dim)
+        query = heads[:, : self.num_heads]
+        key_value = heads[:, self.num_heads :].unflatten(1, (2, self.num_kv_heads))
         norms = None
         if self.q_norm is not None and self.k_norm is not None:
             norms = HeadNorms(self.q_norm.weight, self.k_norm.weight, self.q_norm.epsilon)
-        self._operations.prepare_heads(heads[:, : -self._num_kv_heads], self._num_heads, norms, position_embeddings)
-        return self.o_proj(step.attend(self._layer, query, key_value).view(1, num_tokens, -1)), None
+        self._operations.prepare_heads(heads[:, : -self.num_kv_heads], self.num_heads, norms, position_embeddings)
+        return self.o_proj(step.attend(self.layer, query, key_value).view(1, num_tokens, -1)), None
 
 
 class FusedMlp(nn.Module):
@@ -180,6 +180,14 @@ class FusedMlp(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.down_proj(self._operations.activate(self.gate_up_proj(x)))
+
+
+def dense_mlp(layer: Any) -> FusedMlp | None:
+    """The MLP of a decoder layer that is just norm, fused attention, norm and fused MLP."""
+    if type(layer).__name__.removesuffix("DecoderLayer") not in FAMILIES or getattr(layer, "has_experts", False):
+        return None
+    mlp = layer.mlp if hasattr(layer, "mlp") else layer.shared_mlp
+    return mlp if isinstance(mlp, FusedMlp) and isinstance(layer.self_attn, FusedAttention) else None
 
 
 def fuse_modules(model: Any, operations: Operations, device: torch.device) -> None:

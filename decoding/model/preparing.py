@@ -5,15 +5,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from decoding.model.cpu import has_kernels
 from decoding.model.linears import pack_linear
 from decoding.model.modules import (
     ATTENTION_LAYER_TYPES,
     Operations,
     UnsupportedModelError,
+    dense_mlp,
     fuse_modules,
     replace_modules,
 )
 from decoding.model.recurrent import is_mixer, wrap_mixers
+from decoding.model.runner import EagerRunner
 
 
 def keep_text_part(model: Any) -> None:
@@ -34,22 +37,46 @@ def check_layers(model: Any) -> None:
         raise UnsupportedModelError(f"{type(model).__name__} uses attention sinks, which are not supported")
 
 
-def prepare_model(model: Any, device: torch.device) -> None:
+def prepare_model(model: Any, device: torch.device, may_use_kernels: bool = True) -> None:
     """Without a GPU, `decoding.model.gpu` is never imported: it needs Triton."""
     keep_text_part(model)
     check_layers(model)
     wrap_mixers(model)
     model.eval().requires_grad_(False)
     if device.type == "cpu":
-        _prepare_for_cpu(model)
+        _prepare_for_cpu(model, may_use_kernels)
     else:
         from decoding.model.gpu.layers import prepare_for_gpu
 
         prepare_for_gpu(model, device)
 
 
-def _prepare_for_cpu(model: Any) -> None:
+def eager_runner(model: Any, num_tokens: int, pool_bytes: int | None) -> EagerRunner:
+    if any(type(module).__name__ == "KernelLayer" for module in model.modules()):
+        from decoding.model.cpu.layers import KernelRunner
+
+        return KernelRunner(model, num_tokens, pool_bytes)
+    return EagerRunner(model, num_tokens, pool_bytes)
+
+
+def _suits_kernels(model: Any) -> bool:
+    def suits(layer: Any) -> bool:
+        if (mlp := dense_mlp(layer)) is None:
+            return False
+        return not any(size % 32 for size in (layer.self_attn.head_dim, *mlp.down_proj.weight.shape))
+
+    layers = [module for module in model.modules() if type(module).__name__.endswith("DecoderLayer")]
+    return has_kernels() and model.dtype == torch.bfloat16 and bool(layers) and all(map(suits, layers))
+
+
+def _prepare_for_cpu(model: Any, may_use_kernels: bool) -> None:
     fuse_modules(model, Operations(), torch.device("cpu"))
+    if may_use_kernels and _suits_kernels(model):
+        from decoding.model.cpu.layers import KernelLayer
+        from decoding.model.cpu.matmul import PackedLinear
+
+        replace_modules(model, lambda module: KernelLayer(module, mlp) if (mlp := dense_mlp(module)) else module)
+        model.lm_head = PackedLinear(model.lm_head)
     replace_modules(model, lambda module: pack_linear(module) if type(module) is nn.Linear else module)
     # Activations are fp32 on the CPU. Embedding tables and experts are large, so they keep their type.
     for module in model.modules():

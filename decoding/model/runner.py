@@ -5,9 +5,9 @@ from typing import Any
 import torch
 
 from decoding.model.attention import PagedAttention
-from decoding.model.batch import Batch, Picks
+from decoding.model.batch import Batch, Picks, Segment
 from decoding.model.memory import available_bytes, gibibytes
-from decoding.model.modules import forward, probe_layers
+from decoding.model.modules import LayerShape, forward, probe_layers
 from decoding.model.recurrent import state_bytes
 from decoding.model.sampler import HostPicks
 
@@ -22,10 +22,10 @@ class EagerRunner:
 
     def __init__(self, model: Any, num_tokens: int, pool_bytes: int | None = None) -> None:
         """`num_tokens` is the tokenizer's length: logits past it are padding."""
-        self._model = model
+        self.model = model
         self._num_tokens = num_tokens
         self._device = model.get_input_embeddings().weight.device
-        layers = probe_layers(model)
+        layers = self.find_layers()
         if self._device.type == "cpu" and (pool_bytes or 0) > (available := available_bytes()):
             raise ValueError(f"only {gibibytes(available)} of memory are free; lower --kv-cache-memory-bytes")
         pool_bytes = pool_bytes or _default_pool_bytes(self._device)
@@ -34,9 +34,15 @@ class EagerRunner:
             pool_bytes //= 2  # the other half is for snapshots
             self.max_snapshots = pool_bytes // num_state_bytes
         self.num_pages = pool_bytes // (self.page_size * sum(layer.token_bytes for layer in layers))
-        self._pools = {
+        self.pools = {
             shape.layer.index: shape.new_pool(self.num_pages * self.page_size, self._device) for shape in layers
         }
+
+    def find_layers(self) -> list[LayerShape]:
+        return probe_layers(self.model)
+
+    def new_step(self, segments: list[Segment]) -> Any:
+        return PagedAttention(self.pools, self.page_size, segments)
 
     def run(self, batch: Batch) -> Picks:
         segments = batch.segments
@@ -44,9 +50,9 @@ class EagerRunner:
         positions = [s.start + offset for s in segments for offset in range(len(s.token_ids))]
         # A chunk from the middle of a prompt needs no logits, but not every kernel takes zero rows.
         rows = [choice.row for choice in batch.choices] or [0]
-        step = PagedAttention(self._pools, self.page_size, segments)
+        step = self.new_step(segments)
         logits = forward(
-            self._model, step, *(torch.tensor(x, device=self._device) for x in (token_ids, positions, rows))
+            self.model, step, *(torch.tensor(x, device=self._device) for x in (token_ids, positions, rows))
         )
         return HostPicks(logits[:, : self._num_tokens].float().cpu().numpy(), batch.choices)
 

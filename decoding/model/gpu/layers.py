@@ -7,9 +7,7 @@ from torch import Tensor, nn
 
 from decoding.model.gpu.memory import check_card
 from decoding.model.gpu.operations import TritonOperations
-from decoding.model.modules import FAMILIES, FusedMlp, fuse_modules, replace_modules
-
-_LAYER_NAMES = {family + "DecoderLayer" for family in FAMILIES}
+from decoding.model.modules import dense_mlp, fuse_modules, replace_modules
 
 
 def prepare_for_gpu(model: Any, device: torch.device) -> None:
@@ -41,10 +39,7 @@ class FusedLayer(nn.Module):
 
 
 def _fuse_layer(layer: Any) -> nn.Module:
-    if type(layer).__name__ not in _LAYER_NAMES or getattr(layer, "has_experts", False):
-        return layer
-    mlp = layer.mlp if hasattr(layer, "mlp") else layer.shared_mlp
-    if not isinstance(mlp, FusedMlp):
+    if (mlp := dense_mlp(layer)) is None:
         return layer
     are_plain = all(type(p) is nn.Linear and p.bias is None for p in (layer.self_attn.o_proj, mlp.down_proj))
     return FusedLayer(layer, mlp) if are_plain else layer

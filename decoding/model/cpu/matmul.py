@@ -1,0 +1,102 @@
+"""Linear layers, with what follows them done while the sums are still in registers."""
+
+import contextlib
+import mmap
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from decoding.model.cpu.launch import helper, kernel
+from decoding.model.cpu.tiles import LOG2_E, TILE_COLUMNS, TILE_ROWS, accumulate, exp2, full_tile, short_tile
+from decoding.model.cpu.vectors import LANES, load, multiply_add, splat, store, store_bf16, take_ticket
+
+# What becomes of a sum: it is stored as fp32, added to fp32 after scaling, or stored as bf16 silu(gate) * up.
+STORE, ADD, GATE = range(3)
+_PREFETCH_BYTES = 4096
+
+
+class Rows:
+    """A matrix for kernels. Its rows are filled up to whole tiles, and kept off each other's cache sets."""
+
+    def __init__(self, num_rows: int, width: int, dtype: torch.dtype = torch.bfloat16) -> None:
+        self._padded = torch.empty(num_rows + TILE_ROWS, width + 32, dtype=dtype)
+        self.values = self._padded[:num_rows, :width]
+        self.num_rows = num_rows
+        self.address = self._padded.data_ptr()
+        self.stride = self._padded.stride(0) * dtype.itemsize
+
+
+class PackedLinear(nn.Module):
+    """Weights lie as [panels, inputs / 2, 32 columns, 2], in the order in which they are read."""
+
+    def __init__(self, linear: nn.Linear, is_gated: bool = False) -> None:
+        super().__init__()
+        self.width, num_inputs = linear.weight.shape
+        weight = linear.weight
+        bias = torch.zeros(self.width) if linear.bias is None else linear.bias.float()
+        if is_gated:  # each panel gets 16 gates and their 16 values
+            weight, bias = (x.unflatten(0, (2, -1, LANES)).transpose(0, 1).flatten(0, 2) for x in (weight, bias))
+        if num_missing := -self.width % TILE_COLUMNS:
+            weight, bias = nn.functional.pad(weight, (0, 0, 0, num_missing)), nn.functional.pad(bias, (0, num_missing))
+        panels = weight.contiguous().view(torch.int32).unflatten(0, (-1, TILE_COLUMNS)).mT
+        self._weight, self._bias = _in_huge_pages(panels), bias.contiguous()
+        self._arguments = self._weight.data_ptr(), self._bias.data_ptr(), len(panels), num_inputs // 2
+
+    def multiply(self, x: Rows, output: int, output_stride: int, mode: int, scale: float = 1.0) -> None:
+        _multiply(*self._arguments, x.address, x.stride, x.num_rows, output, output_stride, mode, scale)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """x [1, rows, inputs] -> fp32 [1, rows, outputs]"""
+        rows = Rows(*x.shape[1:])
+        rows.values.copy_(x[0])
+        output = torch.empty(1, rows.num_rows, len(self._bias))
+        self.multiply(rows, output.data_ptr(), 4 * len(self._bias), STORE)
+        return output[..., : self.width]
+
+
+def _in_huge_pages(tensor: Tensor) -> Tensor:
+    memory = mmap.mmap(-1, tensor.nbytes, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # a kernel without them
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return torch.frombuffer(memory, dtype=tensor.dtype).view(tensor.shape).copy_(tensor)
+
+
+@helper
+def _finish(tile: Any, num_rows: int, bias: int, output: int, output_stride: int, mode: int, scale: float) -> None:
+    for row in range(num_rows):
+        left, right, at = tile[2 * row] + load(bias), tile[2 * row + 1] + load(bias + 64), output + row * output_stride
+        if mode == GATE:
+            store_bf16(at, left / (splat(1.0) + exp2(left * splat(-LOG2_E))) * right)
+        else:
+            store(at, multiply_add(left, splat(scale), load(at)) if mode == ADD else left)
+            store(at + 64, multiply_add(right, splat(scale), load(at + 64)) if mode == ADD else right)
+
+
+@kernel("qqqqqqqqqqd")
+def _multiply(block: Any) -> None:
+    integers, scale = numba.carray(block, 13, np.int64), numba.carray(block, 14, np.float64)[13]
+    _, _, num_parts, weight, bias, num_panels, depth, x, x_stride, num_rows, output, output_stride, mode = integers
+    panel_bytes, num_tiles = depth * 128, -(-num_rows // TILE_ROWS)
+    # While a panel's tiles are computed, the next panel comes in at an even pace.
+    ahead_stride, lead = -(-128 // num_tiles), _PREFETCH_BYTES if num_tiles == 1 else panel_bytes
+    while True:
+        part = take_ticket(block, 0)
+        if part >= num_parts:
+            break
+        last = num_panels * (part + 1) // num_parts - 1
+        for panel in range(num_panels * part // num_parts, last + 1):
+            w, b = weight + panel * panel_bytes, bias + panel * 128
+            ahead = w if panel == last and num_tiles > 1 else w + lead
+            for row in range(0, num_rows, TILE_ROWS):
+                rows, count = x + row * x_stride, min(num_rows - row, TILE_ROWS)
+                at = output + row * output_stride + panel * (32 if mode == GATE else 128)
+                if count > TILE_ROWS // 2:
+                    full = accumulate(full_tile(), rows, x_stride, w, w + 64, 128, depth, ahead, ahead_stride)
+                    _finish(full, count, b, at, output_stride, mode, scale)
+                else:
+                    short = accumulate(short_tile(), rows, x_stride, w, w + 64, 128, depth, ahead, ahead_stride)
+                    _finish(short, count, b, at, output_stride, mode, scale)
+                ahead += depth * ahead_stride

@@ -1,0 +1,155 @@
+"""Gives Numba what it lacks: a vector of 16 floats, and memory by address. Addresses and strides count bytes."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+
+_FLOATS, _WORDS, _HALVES = (ir.VectorType(t, LANES) for t in (ir.FloatType(), ir.IntType(32), ir.IntType(16)))
+_ADDRESS, _FLOAT = types.int64, types.float32
+
+
+class _VectorType(types.Type):
+    pass
+
+
+_VECTOR = _VectorType("Vector")
+register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+
+
+def _instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Makes a function that emits LLVM IR callable from compiled code."""
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        typed = (signature, lambda context, builder, _, values: emit(builder, *values))
+        typers = (lambda context, a: typed, lambda context, a, b: typed, lambda context, a, b, c: typed)
+        return intrinsic(typers[len(signature.args) - 1])
+
+    return decorate
+
+
+def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    kind = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+
+def _at(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.inttoptr(address, kind.as_pointer())
+
+
+def _repeat(builder: Any, value: Any, kind: Any) -> Any:
+    first = builder.insert_element(kind(ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _WORDS(None))
+
+
+@_instruction(_VECTOR(_FLOAT))
+def splat(builder: Any, value: Any) -> Any:
+    return _repeat(builder, value, _FLOATS)
+
+
+@_instruction(_VECTOR(_ADDRESS))
+def load(builder: Any, address: Any) -> Any:
+    return builder.load(_at(builder, address, _FLOATS), align=4)
+
+
+@_instruction(types.void(_ADDRESS, _VECTOR))
+def store(builder: Any, address: Any, vector: Any) -> None:
+    builder.store(vector, _at(builder, address, _FLOATS), align=4)
+
+
+@_instruction(types.void(_ADDRESS, _VECTOR))
+def store_bf16(builder: Any, address: Any, vector: Any) -> None:
+    rounded = _call(builder, "llvm.x86.avx512bf16.cvtneps2bf16.512", _HALVES, vector)
+    builder.store(rounded, _at(builder, address, _HALVES), align=2)
+
+
+@_instruction(types.voidptr(_ADDRESS))
+def pointer(builder: Any, address: Any) -> Any:
+    """For `numba.carray`."""
+    return builder.inttoptr(address, cgutils.voidptr_t)
+
+
+@_instruction(types.void(_ADDRESS))
+def prefetch(builder: Any, address: Any) -> None:
+    for_reading, into_level_2, data = map(ir.IntType(32), (0, 2, 1))
+    target = _at(builder, address, ir.IntType(8))
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), target, for_reading, into_level_2, data)
+
+
+@_instruction(types.int64(types.voidptr, types.int64))
+def take_ticket(builder: Any, counters: Any, index: Any) -> Any:
+    """Returns one of some 64-bit counters and raises it by one, atomically."""
+    counter = builder.gep(builder.bitcast(counters, index.type.as_pointer()), [index])
+    return builder.atomic_rmw("add", counter, index.type(1), "monotonic")
+
+
+@_instruction(_VECTOR(_VECTOR, _VECTOR))
+def maximum(builder: Any, a: Any, b: Any) -> Any:
+    """A NaN in `a` stays."""
+    return builder.select(builder.fcmp_ordered("<", a, b), b, a)
+
+
+@_instruction(_VECTOR(_VECTOR, _VECTOR, _VECTOR))
+def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return _call(builder, "llvm.fma.v16f32", _FLOATS, a, b, c)
+
+
+@_instruction(_VECTOR(_VECTOR))
+def rounded(builder: Any, vector: Any) -> Any:
+    return _call(builder, "llvm.rint.v16f32", _FLOATS, vector)
+
+
+@_instruction(_VECTOR(_VECTOR, _VECTOR))
+def times_power_of_2(builder: Any, vector: Any, exponents: Any) -> Any:
+    all_lanes, usual_rounding = ir.IntType(16)(-1), ir.IntType(32)(4)
+    name = "llvm.x86.avx512.mask.scalef.ps.512"
+    return _call(builder, name, _FLOATS, vector, exponents, vector, all_lanes, usual_rounding)
+
+
+@_instruction(_FLOAT(_VECTOR))
+def lane_max(builder: Any, vector: Any) -> Any:
+    return _call(builder, "llvm.vector.reduce.fmax.v16f32", ir.FloatType(), vector)
+
+
+@_instruction(_FLOAT(_VECTOR))
+def lane_sum(builder: Any, vector: Any) -> Any:
+    return _call(builder, "llvm.vector.reduce.fadd.v16f32", ir.FloatType(), ir.FloatType()(0), vector)
+
+
+@intrinsic
+def add_products(context: Any, tile: Any, rows: Any, row_stride: Any, left: Any, right: Any) -> Any:
+    """A tile is a tuple with two vectors for each row. Each row's bf16 pair is multiplied with 32 columns' pairs."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        sums, address, stride, *columns = values
+        for row in range(len(tile) // 2):
+            pair = builder.load(_at(builder, address, ir.IntType(32)), align=4)
+            for side, pairs in enumerate(columns):
+                operands = builder.bitcast(pairs, _WORDS), _repeat(builder, pair, _WORDS)
+                before = builder.extract_value(sums, 2 * row + side)
+                after = _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", _FLOATS, before, *operands)
+                sums = builder.insert_value(sums, after, 2 * row + side)
+            address = builder.add(address, stride)
+        return sums
+
+    return tile(tile, _ADDRESS, _ADDRESS, _VECTOR, _VECTOR), emit
+
+
+def _define_operator(symbol: Callable[[Any, Any], Any], name: str) -> None:
+    apply = _instruction(_VECTOR(_VECTOR, _VECTOR))(lambda builder, a, b: getattr(builder, name)(a, b))
+    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _VECTOR else None)
+
+
+for _symbol, _name in {
+    operator.add: "fadd",
+    operator.sub: "fsub",
+    operator.mul: "fmul",
+    operator.truediv: "fdiv",
+}.items():
+    _define_operator(_symbol, _name)
