@@ -74,7 +74,6 @@ class Gate:
         overloaded = ApiError(
             503, "The server has too many open requests. Try again soon.", code="server_is_overloaded"
         )
-        too_large = ApiError(413, f"The request body is larger than {limits.max_body_bytes} bytes (--max-body-bytes).")
         if self._num_open >= limits.max_open_requests:
             raise overloaded
 
@@ -88,8 +87,7 @@ class Gate:
             is_read, size = not message.get("more_body"), len(message.get("body", b""))
             num_bytes += size
             self._num_body_bytes += size
-            if num_bytes > limits.max_body_bytes:
-                raise too_large
+            limits.check_size(num_bytes)
             if size and self._num_body_bytes > _MAX_FULL_BODIES * limits.max_body_bytes:
                 raise overloaded
             return message

@@ -27,6 +27,10 @@ class Limits:
             flag = "--" + limit.replace("_", "-")
             raise ApiError(400, f"'{param}' has {count}, and the limit is {most} ({flag}).", param)
 
+    def check_size(self, num_body_bytes: int) -> None:
+        if num_body_bytes > self.max_body_bytes:
+            raise ApiError(413, f"The request body is larger than {self.max_body_bytes} bytes (--max-body-bytes).")
+
     def check_body(self, data: Any) -> None:
         """Before validation, whose time would grow with the excess. The protocols share these names."""
         if not isinstance(data, dict):

@@ -40,6 +40,8 @@ def serve(options: Namespace) -> None:
     settings = api_settings(options, listener.getsockname()[0])
     logger.info("Loading %s", options.model)
     check_source(options.model)
+    if options.ray_address and not options.replicas:
+        raise StartError("--ray-address needs --replicas")
     if options.replicas:
         from server.ray.launch import serve_replicas
 
@@ -53,6 +55,8 @@ def serve(options: Namespace) -> None:
     service = load_service(options, settings.limits)
     config = uvicorn.Config(
         create_app(service, settings),
+        loop="asyncio",
+        http="h11",
         log_config=None,
         access_log=False,
         lifespan="off",

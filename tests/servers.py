@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 import openai
 
-COMMAND = str(Path(sys.executable).with_name("tooljig"))
+COMMAND = os.environ.get("SERVER_COMMAND") or str(Path(sys.executable).with_name("tooljig"))
 SHARED = Path(__file__).parents[2] / "shared"
 
 
@@ -27,6 +27,14 @@ class Server:
     @property
     def log(self):
         return self.log_path.read_text()
+
+    @property
+    def root(self):
+        return self.url.removesuffix("/v1")
+
+    def metric(self, name, **options):
+        text = httpx.get(f"{self.root}/metrics", **options).text
+        return sum(map(float, re.findall(rf"^(?:tooljig_)?{name}(?:{{.*}})? (.*)", text, re.MULTILINE)))
 
     @property
     def client(self):
@@ -54,7 +62,8 @@ def serving(*arguments, **environment):
                 time.sleep(0.1)
             yield Server(process, log_path, found[1])
         finally:
-            process.kill()
+            # Ray's processes end only if the server can tell them to.
+            process.terminate() if "--replicas" in arguments else process.kill()
             process.wait()
 
 
@@ -82,3 +91,10 @@ def tool(name, parameters=None, **fields):
 
 def user(text):
     return [{"role": "user", "content": text}]
+
+
+def wait_until(condition, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

@@ -48,6 +48,7 @@ def test_the_image_gets_every_package_and_the_build_context_has_it():
     assert copied == set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
 
 
+@pytest.mark.slow
 def test_the_entry_command_serves_behind_a_key_and_passes_the_health_check(tmp_path):
     tiny_model(300).save_pretrained(tmp_path)
     train_tokenizer(300).save_pretrained(tmp_path)

@@ -11,6 +11,8 @@ import pytest
 
 from tests.servers import COMMAND, serving, user
 
+pytestmark = pytest.mark.slow
+
 HELLO = {"messages": user("Hi"), "max_tokens": 2}
 
 

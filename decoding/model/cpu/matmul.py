@@ -15,7 +15,7 @@ from decoding.model.cpu.vectors import LANES, load, multiply_add, splat, store, 
 
 # What becomes of a sum: it is stored as fp32, added to fp32 after scaling, or stored as bf16 silu(gate) * up.
 STORE, ADD, GATE = range(3)
-_PREFETCH_BYTES = 4096
+_PREFETCH_BYTES = 8192
 
 
 class Rows:

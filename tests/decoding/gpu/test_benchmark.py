@@ -1,9 +1,12 @@
 import gc
 import re
 
+import pytest
+
 from benchmarks.gpu.__main__ import main
 
 
+@pytest.mark.slow
 def test_the_tiny_benchmark_fills_the_table(capsys, monkeypatch):
     monkeypatch.setattr(gc, "freeze", lambda: None)
 

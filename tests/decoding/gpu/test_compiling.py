@@ -14,6 +14,7 @@ MAX_SHARED_BYTES = {80: 99 * 1024, 90: 227 * 1024}
 
 
 @pytest.mark.skipif(HAS_GPU, reason="the other tests compile for this GPU")
+@pytest.mark.slow
 def test_every_kernel_compiles_for_ampere_and_hopper_within_shared_memory():
     process = subprocess.run(
         [sys.executable, "-m", "tests.decoding.gpu.compile_kernels", *map(str, MAX_SHARED_BYTES)],

@@ -1,0 +1,46 @@
+"""The Ray Serve application. A Serve config names `server.ray.application:build` as its `import_path`."""
+
+from argparse import Namespace
+from typing import Any
+
+import ray
+from ray import serve
+from ray.serve.config import RequestRouterConfig
+
+from server.errors import StartError
+from server.options import api_settings, parse_options
+from server.ray.gateway import Gateway
+from server.ray.replica import Replica
+from server.settings import ApiSettings
+
+
+def build(arguments: dict[str, Any]) -> Any:
+    """`flags` is a list of what would follow `tooljig serve`."""
+    options = parse_options([str(flag) for flag in arguments.get("flags", [])])
+    if not (options.api_key or options.no_auth):
+        raise StartError("a Serve config needs TOOLJIG_API_KEY, --api-key or --no-auth")
+    return application(options, api_settings(options, "0.0.0.0"))
+
+
+def application(options: Namespace, settings: ApiSettings) -> Any:
+    num_replicas, resources = options.replicas or 1, ray.cluster_resources() if ray.is_initialized() else {}
+    if options.device == "cuda" or (options.device == "auto" and resources.get("GPU")):
+        needs = {"num_gpus": 1}
+    else:  # Ray gives a replica as many threads as CPUs
+        smallest = min((node["Resources"].get("CPU") or 1 for node in ray.nodes()), default=1) if resources else 1
+        needs = {"num_cpus": min(max(resources.get("CPU", 1) // num_replicas, 1), smallest)}
+    quiet = {"enable_access_log": False}  # each replica logs its requests itself
+    replicas = serve.deployment(
+        Replica,
+        num_replicas=num_replicas,
+        ray_actor_options=needs,
+        max_ongoing_requests=2 * options.max_num_seqs,
+        max_queued_requests=settings.limits.max_open_requests,
+        request_router_config=RequestRouterConfig(request_router_class="server.ray.router:AffinityRouter"),
+        graceful_shutdown_timeout_s=options.shutdown_timeout,
+        logging_config=quiet,
+    )
+    gateway = serve.deployment(
+        Gateway, ray_actor_options={"num_cpus": 0}, max_ongoing_requests=2**16, logging_config=quiet
+    )
+    return gateway.bind(replicas.bind(options, settings), settings)

@@ -1,0 +1,90 @@
+"""POST /v1/messages, through Anthropic's client."""
+
+import json
+
+import anthropic
+import pytest
+from pydantic import BaseModel
+
+from tests.servers import tool, user
+
+CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+WEATHER = {"name": "get_weather", "description": "Get the current weather in a city.", "input_schema": CITY}
+BASE = {"model": "claude-sonnet-4-5", "max_tokens": 200, "extra_body": {"temperature": 0}}
+
+
+class Person(BaseModel):
+    name: str
+    age: int
+
+
+def client_of(server):
+    return anthropic.Anthropic(base_url=server.root, api_key="unused", max_retries=0)
+
+
+def create(server, stream=False, **request):
+    if not stream:
+        return client_of(server).messages.create(**BASE | request)
+    with client_of(server).messages.stream(**BASE | request) as events:
+        return events.get_final_message()
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_tool_loop_with_parallel_calls(granite, stream):
+    messages = user("What is the weather in Oslo and in Lima?")
+    asked = create(granite, stream, messages=messages, tools=[WEATHER])
+    assert (asked.stop_reason, [block.input["city"] for block in asked.content]) == ("tool_use", ["Oslo", "Lima"])
+    results = [
+        {"type": "tool_result", "tool_use_id": block.id, "content": [{"type": "text", "text": text}]}
+        for block, text in zip(asked.content, ["17 degrees", "24 degrees"], strict=True)
+    ]
+    messages += [{"role": "assistant", "content": asked.content}, *user(results[::-1])]
+    answer = create(granite, stream, messages=messages, tools=[WEATHER])
+    assert answer.stop_reason == "end_turn" and answer.content[0].text.index("17") < answer.content[0].text.index("24")
+    counted = client_of(granite).messages.count_tokens(model="x", messages=messages, tools=[WEATHER])
+    assert counted.input_tokens == answer.usage.input_tokens + answer.usage.cache_read_input_tokens
+
+
+def test_each_tool_choice(granite):
+    def kinds(question, **choice):
+        reply = create(granite, messages=user(question), tools=[WEATHER], tool_choice=choice, max_tokens=40)
+        return [block.type for block in reply.content]
+
+    both = "What is the weather in Oslo and in Lima?"
+    assert kinds(both, type="auto", disable_parallel_tool_use=True) == ["tool_use"]
+    assert kinds("Hello!", type="any") == kinds("Hello!", type="tool", name="get_weather") == ["tool_use"]
+    assert "tool_use" not in kinds(both, type="none")
+
+
+def test_format_prefill_and_stop_sequences(granite):
+    parsed = client_of(granite).messages.parse(**BASE, messages=user("Ada is 36 years old."), output_format=Person)
+    assert parsed.parsed_output == Person(name="Ada", age=36)
+    messages = [*user("Count to nine."), {"role": "assistant", "content": "1, 2, 3,"}]
+    reply = create(granite, messages=messages, stop_sequences=["6"])
+    assert (reply.content[0].text, reply.stop_reason, reply.stop_sequence) == (" 4, 5, ", "stop_sequence", "6")
+
+
+def test_errors_have_anthropics_shape(babbler):
+    with pytest.raises(anthropic.BadRequestError, match=r"prompt is too long: \d+ tokens > 4095 maximum"):
+        create(babbler, stream=True, messages=user(" a" * 5000))
+    with pytest.raises(anthropic.BadRequestError, match=r"messages\[0\].content\[0\].type") as raised:
+        create(babbler, messages=user([{"type": "image", "source": {}}]))
+    assert (raised.value.body["type"], raised.value.body["error"]["type"]) == ("error", "invalid_request_error")
+
+
+def test_the_three_protocols_give_one_prompt_and_the_same_calls(granite):
+    system, question = "Be brief.", "What is the weather in Oslo and in Lima?"
+    function = {"name": WEATHER["name"], "description": WEATHER["description"], "parameters": CITY}
+    messages = [{"role": "system", "content": system}, *user(question)]
+    chat = granite.client.chat.completions.create(model="x", messages=messages, tools=[tool(**function)], temperature=0)
+    response = granite.client.responses.create(
+        model="x", instructions=system, input=question, tools=[{"type": "function", **function}], temperature=0
+    )
+    blocks = [{"type": "text", "text": text} for text in ("x-anthropic-billing-header: cch=1;", system)]
+    message = create(
+        granite, system=blocks, messages=user(question), tools=[WEATHER, {"type": "bash_20250124", "name": "bash"}]
+    )
+    arguments = [json.loads(call.function.arguments) for call in chat.choices[0].message.tool_calls]
+    assert arguments == [json.loads(item.arguments) for item in response.output] == [b.input for b in message.content]
+    assert chat.usage.prompt_tokens == response.usage.input_tokens
+    assert chat.usage.prompt_tokens == message.usage.input_tokens + message.usage.cache_read_input_tokens

@@ -1,0 +1,107 @@
+"""POST /v1/responses, through OpenAI's client."""
+
+import json
+
+import httpx
+import openai
+import pytest
+from openai.types.responses import Response, ResponseStreamEvent
+from pydantic import BaseModel, TypeAdapter
+
+CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+WEATHER = {"type": "function", "name": "get_weather", "description": "Get the weather in a city.", "parameters": CITY}
+RING = {"type": "function", "name": "ring", "parameters": {}}
+FORCED = {"model": "gpt-4o", "input": "Go.", "tool_choice": "required", "parallel_tool_calls": False}
+
+
+class Person(BaseModel):
+    name: str
+    age: int
+
+
+def create(server, stream, **request):
+    if not stream:
+        return server.client.responses.create(**request)
+    with server.client.responses.stream(**request) as events:
+        return events.get_final_response()
+
+
+def frames(server, **request):
+    reply = httpx.post(f"{server.url}/responses", json=request | {"stream": True}, timeout=60)
+    pairs = [frame.split("\n") for frame in reply.text.strip().split("\n\n")]
+    events = [json.loads(data.removeprefix("data: ")) for _, data in pairs]
+    assert [name for name, _ in pairs] == [f"event: {event['type']}" for event in events]
+    assert [event["sequence_number"] for event in events] == list(range(len(events)))
+    return events
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_tool_loop(granite, stream):
+    options = {"model": "gpt-4o", "tools": [WEATHER], "temperature": 0}
+    history = [{"role": "user", "content": [{"type": "input_text", "text": "What is the weather in Oslo?"}]}]
+    (call,) = create(granite, stream, input=history, **options).output
+    assert (call.type, call.name, json.loads(call.arguments)) == ("function_call", "get_weather", {"city": "Oslo"})
+    history += [call, {"type": "function_call_output", "call_id": call.call_id, "output": "17 degrees"}]
+    answer = create(granite, stream, input=history, **options)
+    assert "17" in answer.output_text and answer.usage.input_tokens_details.cached_tokens > 100
+
+
+def test_typed_extraction(granite):
+    parsed = granite.client.responses.parse(model="x", input="Ada is 36 years old.", text_format=Person, temperature=0)
+    assert parsed.output_parsed == Person(name="Ada", age=36)
+
+
+def test_events_come_in_order_and_fit_the_clients_types(babbler):
+    def kinds(**request):
+        events = frames(babbler, **request)
+        for event in events:
+            TypeAdapter(ResponseStreamEvent).validate_python(event)
+        Response.model_validate(events[-1]["response"])
+        return " ".join(dict.fromkeys(event["type"].removeprefix("response.") for event in events))
+
+    opening = "created in_progress output_item.added"
+    call = "function_call_arguments.delta function_call_arguments.done"
+    text = "content_part.added output_text.delta output_text.done content_part.done"
+    assert kinds(**FORCED, tools=[RING]) == f"{opening} {call} output_item.done completed"
+    assert kinds(input="Go.", max_output_tokens=4) == f"{opening} {text} output_item.done incomplete"
+    assert kinds(**FORCED, tools=[RING], max_output_tokens=4) == "created in_progress incomplete"
+
+
+def test_namespaces_come_back_apart_and_hosted_tools_are_skipped(babbler):
+    tools = [{"type": "web_search"}, {"type": "namespace", "name": "mcp__door__", "description": "", "tools": [RING]}]
+    (call,) = babbler.client.responses.create(**FORCED, tools=tools).output
+    assert (call.namespace, call.name, call.arguments) == ("mcp__door__", "ring", "{}")
+
+
+def test_custom_tools_keep_to_their_grammar(granite):
+    def written(syntax, definition):
+        tool = {"type": "custom", "name": "calculate", "description": "Evaluate a sum."}
+        tool["format"] = {"type": "grammar", "syntax": syntax, "definition": definition}
+        (call,) = granite.client.responses.create(**FORCED | {"input": "Add 2+3."}, tools=[tool], temperature=0).output
+        assert call.type == "custom_tool_call"
+        return call.input
+
+    assert written("regex", r"2 plus \d") == "2 plus 3"
+    assert written("lark", 'start: "2" (" + " | " plus ") "3"') in ("2 + 3", "2 plus 3")
+    with pytest.raises(openai.BadRequestError, match="does not fit the tool's grammar"):
+        written("lark", "start: /(qx){300}/")
+
+
+@pytest.mark.parametrize(
+    ("changes", "param"),
+    [
+        ({"previous_response_id": "resp_1"}, "previous_response_id"),
+        ({"conversation": "conv_1"}, "conversation"),
+        ({"background": True}, "background"),
+        ({"input": [{"type": "item_reference", "id": "x"}]}, "input[0].type"),
+        ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input[0].content"),
+        ({"input": []}, "input"),
+        ({"input": " a" * 5000}, "input"),
+        ({"tools": [{"type": "function", "function": RING}]}, "tools[0].name"),
+        ({"tools": [RING, RING]}, "tools[1].name"),
+        ({"text": {"format": {"type": "json_schema"}}}, "text.format.schema"),
+    ],
+)
+def test_a_bad_request_is_refused_by_field(babbler, changes, param):
+    reply = httpx.post(f"{babbler.url}/responses", json={"input": "Go.", "stream": True} | changes)
+    assert (reply.status_code, reply.json()["error"]["param"]) == (400, param)
