@@ -13,7 +13,7 @@ import time
 from transformers import AutoTokenizer
 
 from benchmarks.gpu.replay import Recording, ReplayRunner, record, replay
-from benchmarks.gpu.workload import exchanges
+from benchmarks.workload import exchanges
 from decoding.engine.engine import Engine, EngineSettings
 from decoding.engine.step_cost import StepCost
 from decoding.job import Output

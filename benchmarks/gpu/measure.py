@@ -13,7 +13,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from benchmarks.gpu.replay import Recording, ReplayRunner, Throughput, record, replay, without_forcing
 from benchmarks.gpu.tokenizer import train_tokenizer, vocabulary_of
-from benchmarks.gpu.workload import exchanges
+from benchmarks.workload import exchanges
 from decoding.engine.engine import Engine, EngineSettings
 from decoding.model.batch import Batch, Choice, Runner, Segment
 from decoding.model.gpu.layers import prepare_for_gpu

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from benchmarks.gpu.workload import Exchange
+from benchmarks.workload import Exchange
 from chat_templates.grammar import GrammarCompiler
 from chat_templates.template import ChatTemplate
 from decoding.constraints.constraint import Constraint
@@ -28,10 +28,11 @@ def record(exchanges: list[Exchange], tokenizer: Any, vocabulary: Vocabulary, ma
     template = ChatTemplate(tokenizer, vocabulary, max_length)
     compiler = GrammarCompiler(template.calls, partial(GuidanceWriter, vocabulary))
     recordings = []
-    for index, (request, reply) in enumerate(exchanges):
+    for index, (request, name, arguments) in enumerate(exchanges):
         prompt = template.render(request)
         grammar = compiler.compile(request, prompt.thinking)
         assert grammar.matcher is not None
+        reply = template.calls.format.forms[0].write([(name, arguments)])
         reply_ids = _tokenize(reply, grammar.matcher.copy(), vocabulary)
         job = Job(prompt.token_ids, 2 * len(reply_ids), Sampling(0, seed=index), grammar.matcher, grammar.topic)
         recordings.append(Recording(job, reply_ids))

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import secrets
 import signal
 import socket
 import tempfile
@@ -19,6 +20,7 @@ def serve_replicas(options: Namespace, settings: ApiSettings, listener: socket.s
     if options.ray_address is None:
         # Whoever reaches a Ray port can run code, so our own cluster stays on loopback. Ray reads this on import.
         os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+        os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     if Path(options.model).exists():
         options.model = str(Path(options.model).resolve())
     import ray

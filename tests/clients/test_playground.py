@@ -26,7 +26,8 @@ def page(granite, request):
         page.goto(granite.root)
         expect(page.get_by_role("alert")).to_contain_text("API key is missing")
         page.keyboard.press("Tab")
-        page.keyboard.type("s3cret\t")
+        page.keyboard.type("s3cret")
+        page.keyboard.press("Tab")
         expect(page.locator("#model")).to_contain_text("granite")
         yield page
         if folder := os.environ.get("SCREENSHOTS"):

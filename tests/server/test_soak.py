@@ -77,7 +77,7 @@ async def soak(server, seeds, quote_id, counts):
 
 
 def test_soak(random_model_folder, vocabulary):
-    flags = ["--kv-cache-memory-bytes", 256 * 3000, "--max-open-requests", 60, "--max-body-bytes", 2**20]
+    flags = ["--kv-cache-memory-bytes", 256 * 900, "--max-open-requests", 60, "--max-body-bytes", 2**20]
     counts, sizes = Counter(), []
     with serving(random_model_folder, *flags, OMP_NUM_THREADS="1") as server:
         process = psutil.Process(server.process.pid)

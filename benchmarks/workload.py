@@ -9,7 +9,6 @@ import random
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from chat_templates.formats.hermes import HERMES
 from chat_templates.request import Message, Tool, TurnRequest
 
 
@@ -120,7 +119,8 @@ _TOOLS: dict[str, tuple[str, dict[str, _Kind]]] = {
 
 class Exchange(NamedTuple):
     request: TurnRequest
-    reply: str
+    name: str
+    arguments: dict[str, Any]
 
 
 def exchanges(count: int, num_catalogs: int, tools_per_catalog: int) -> list[Exchange]:
@@ -134,7 +134,7 @@ def exchanges(count: int, num_catalogs: int, tools_per_catalog: int) -> list[Exc
         drawn = {key: kind.draw(rng) for key, kind in kinds.items()}
         message = Message("user", question.format(**{key: said for key, (said, _) in drawn.items()}))
         arguments = {key: value for key, (_, value) in drawn.items()}
-        made.append(Exchange(TurnRequest((message,), tools), HERMES.forms[0].write([(name, arguments)])))
+        made.append(Exchange(TurnRequest((message,), tools), name, arguments))
     return made
 
 
