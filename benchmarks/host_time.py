@@ -10,6 +10,7 @@ import gc
 import statistics
 import time
 
+import torch
 from transformers import AutoTokenizer
 
 from benchmarks.gpu.replay import Recording, ReplayRunner, record, replay
@@ -17,8 +18,11 @@ from benchmarks.workload import exchanges
 from decoding.engine.engine import Engine, EngineSettings
 from decoding.engine.step_cost import StepCost
 from decoding.job import Output
+from decoding.model.batch import Batch
+from decoding.model.gpu.choices import ChoiceBuffers
 from decoding.model.gpu.runner import GpuRunner
 from decoding.model.gpu.shapes import Limits
+from decoding.model.gpu.step_inputs import StepInputs
 from decoding.vocabulary import Vocabulary
 from server.options import DEFAULT_MODEL
 
@@ -33,21 +37,36 @@ class _CardCost(StepCost):
         self.fixed_in_tokens = 0.005 * 32_000
 
 
+class _TimedChoices(ChoiceBuffers):
+    """On a GPU, the masks are built and written while the forward pass runs."""
+
+    seconds = 0.0
+
+    def write(self, batch: Batch) -> None:
+        started = time.perf_counter()
+        super().write(batch)
+        self.seconds = time.perf_counter() - started
+
+
 class _TimedEngine(Engine):
     def __init__(self, recordings: list[Recording], vocabulary: Vocabulary, num_clients: int) -> None:
         limits = Limits(vocabulary.num_tokens, _MAX_LENGTH)
-        runner = ReplayRunner(GpuRunner.without_device(limits, num_pages=20_000), recordings)
+        cpu = torch.device("cpu")
+        self._choices = _TimedChoices(limits, cpu)
+        runner = ReplayRunner(GpuRunner(StepInputs(limits, cpu), self._choices, None, num_pages=20_000), recordings)
         super().__init__(runner, vocabulary, EngineSettings(num_clients, limits.max_step_tokens))
         self.cost = _CardCost()
         self.num_clients = num_clients
-        self.full_steps: list[tuple[float, int]] = []  # seconds and reply tokens
+        self.full_steps: list[tuple[float, float, int]] = []  # seconds, those that the device would hide, reply tokens
 
     def step(self) -> list[Output]:
         is_full = len(self.scheduler.running) + len(self.scheduler.waiting) == self.num_clients
         started = time.perf_counter()
         outputs = super().step()
         if is_full:
-            self.full_steps.append((time.perf_counter() - started, sum(len(o.token_ids) for o in outputs)))
+            self.full_steps.append(
+                (time.perf_counter() - started, self._choices.seconds, sum(len(o.token_ids) for o in outputs))
+            )
         return outputs
 
 
@@ -60,16 +79,14 @@ def main() -> None:
     vocabulary = Vocabulary(tokenizer.backend_tokenizer, [tokenizer.eos_token_id], len(tokenizer))
     recordings = record(exchanges(options.requests, 4, 8), tokenizer, vocabulary, _MAX_LENGTH)
     gc.freeze()  # as the server does
-    print("| sequences | median | mean | reply tokens in a step | target |\n|---|---|---|---|---|")
+    print("| sequences | step | of that, masks | reply tokens in a step | target |\n|---|---|---|---|---|")
     for num_clients, target_ms in _TARGETS_MS.items():
         engine = _TimedEngine(recordings, vocabulary, num_clients)
         for half in (recordings[: len(recordings) // 2], recordings[len(recordings) // 2 :]):
             engine.full_steps.clear()
             replay(engine, half, num_clients)
-        seconds, num_tokens = zip(*engine.full_steps, strict=True)
-        median_ms, mean_ms = statistics.median(seconds) * 1000, statistics.mean(seconds) * 1000
-        mean_tokens = statistics.mean(num_tokens)
-        print(f"| {num_clients} | {median_ms:.2f} ms | {mean_ms:.2f} ms | {mean_tokens:.1f} | {target_ms} ms |")
+        step, masks, num_tokens = map(statistics.median, zip(*engine.full_steps, strict=True))
+        print(f"| {num_clients} | {step * 1e3:.2f} ms | {masks * 1e3:.2f} ms | {num_tokens:.0f} | {target_ms} ms |")
 
 
 if __name__ == "__main__":

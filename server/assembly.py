@@ -29,7 +29,7 @@ def load_service(options: Namespace, limits: Limits) -> TurnService:
             options.device,
             chat_template=options.chat_template and Path(options.chat_template).read_text("utf-8-sig"),
             trusts_remote_code=options.trust_remote_code,
-            may_use_kernels=not options.no_cpu_kernels,
+            cpu_mode=options.quantize or ("plain" if options.no_cpu_kernels else "kernels"),
         )
         vocabulary = checkpoint.vocabulary
         runner, max_step_tokens = _start_runner(checkpoint, options)
@@ -56,6 +56,7 @@ def load_service(options: Namespace, limits: Limits) -> TurnService:
 def tune_interpreter() -> None:
     """For the process that runs the engine, once all is loaded."""
     gc.freeze()  # a full collection would otherwise walk all of torch and transformers in mid-step
+    gc.enable()
     # The engine gives up the GIL at every tensor operation, and must not wait the default 5 ms to get it back.
     sys.setswitchinterval(0.0002)
 

@@ -107,6 +107,7 @@ def _flags() -> dict[str, dict[str, dict[str, Any]]]:
         "--trust-remote-code": switch("run Python code that comes with the checkpoint"),
         "--device": value("auto takes CUDA if there is one", "auto", choices=["auto", "cpu", "cuda"]),
         "--dtype": value("auto takes the model's", "auto", choices=["auto", "bfloat16", "float16", "float32"]),
+        "--quantize": value("round weights and activations to 8 bits, on the CPU", choices=["int8"]),
     }
     engine = {
         "--max-model-len": count("tokens of prompt and reply (default: the model's limit)"),

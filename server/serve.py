@@ -1,5 +1,6 @@
 """Runs `tooljig serve`: the engine on the main thread, and HTTP on another."""
 
+import gc
 import json
 import logging
 import shlex
@@ -35,6 +36,7 @@ _EXAMPLE_REQUEST = {
 
 def serve(options: Namespace) -> None:
     set_up_logging(options.log_level)
+    gc.disable()  # until all is loaded: collections would only slow the imports
     # First, so that a taken port is reported before any long wait.
     listener = _bind(options.host, options.port)
     settings = api_settings(options, listener.getsockname()[0])
@@ -45,6 +47,7 @@ def serve(options: Namespace) -> None:
     if options.replicas:
         from server.ray.launch import serve_replicas
 
+        gc.enable()
         serve_replicas(options, settings, listener, _welcome(listener, settings, shows_key=not options.api_key))
         return
     from sse_starlette.sse import AppStatus

@@ -35,10 +35,10 @@ def tiny_model(vocab_size, model_type="llama", **overrides):
     return AutoModelForCausalLM.from_config(config, attn_implementation="eager", dtype=torch.float32).eval()
 
 
-def prepared(reference):
+def prepared(reference, cpu_mode="kernels"):
     model = copy.deepcopy(reference)
     model.set_attn_implementation(ATTENTION_NAME)
-    prepare_model(model, torch.device("cpu"))
+    prepare_model(model, torch.device("cpu"), cpu_mode)
     return model
 
 

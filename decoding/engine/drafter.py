@@ -8,7 +8,7 @@ from decoding.engine.sequence import Move, Sequence
 
 MAX_DRAFT_TOKENS = 48
 # A right guess saves less than a whole step, as the next step could have made the guesses behind it.
-_STEPS_SAVED = 0.35
+_STEPS_SAVED = 0.5
 
 
 @dataclass(slots=True)

@@ -78,8 +78,9 @@ class Engine:
             self.scheduler.remove(sequence)
 
     def step(self) -> list[Output]:
+        started = time.perf_counter()
         if parts := self._plan():
-            self._run(parts)
+            self._run(parts, started)
         outputs, self._outputs = self._outputs, []
         return outputs
 
@@ -110,8 +111,7 @@ class Engine:
                 return draft(sequence, self._guessers[sequence.job_id], max_tokens, step_cost)
         return [Fork(length, sequence.matcher)], []
 
-    def _run(self, parts: list[Part]) -> None:
-        started = time.perf_counter()
+    def _run(self, parts: list[Part], started: float) -> None:
         batch, num_rows = Batch([], []), 0
         for part in parts:
             num_rows += part.add_to(batch, num_rows)

@@ -1,4 +1,4 @@
-"""Guesses a reply's next token, from earlier replies on its topic and from its own prompt."""
+"""Guesses a reply's next token, from earlier replies and from its own prompt."""
 
 import bisect
 import itertools
@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from decoding.constraints.constraint import Constraint
+from decoding.engine.prompt_words import PromptWords
 from decoding.engine.sequence import Sequence
 from decoding.vocabulary import Vocabulary
 
@@ -49,6 +50,9 @@ class Experience:
             text: token_id for token_id, text in enumerate(vocabulary.token_bytes[: vocabulary.num_tokens])
         }
         self.shapes = [_shape(text) for text in vocabulary.token_bytes]
+        self.vocabulary = vocabulary
+        # Where a grammar allows this, it allows nearly anything.
+        self.stray_id = vocabulary.encode("~")[-1]
         self.records: dict[Hashable, tuple[float, float]] = {}  # by kind: (right, all)
         self._topics: OrderedDict[Hashable, _Counts] = OrderedDict()
 
@@ -63,10 +67,13 @@ class Guesser:
     def __init__(self, experience: Experience, sequence: Sequence) -> None:
         self._experience = experience
         self._counts = experience.counts((sequence.job.scope, sequence.job.topic))
+        self._habits = experience.counts(sequence.job.scope)  # of all topics: what a new catalog has to go by
         self._token_ids = sequence.token_ids
         pieces = [experience.token_bytes[token_id] for token_id in sequence.token_ids]
         self._text = bytearray().join(pieces)
         self._offsets = [0, *itertools.accumulate(map(len, pieces))]  # where each token starts in the text
+        self._reply_start = self._offsets[sequence.num_prompt_tokens]
+        self._words = PromptWords(sequence.job.prompt_ids, experience.vocabulary)
         self.context = self.after(Context((), b"", ()), sequence.token_ids[sequence.num_prompt_tokens :])
 
     def after(self, context: Context, token_ids: list[int]) -> Context:
@@ -80,22 +87,25 @@ class Guesser:
         if recalled is not None and recalled.chance > _SURE:
             return recalled
         copied = self._copy(context, recalled)
-        if copied is None or (matcher is not None and not matcher.allows(copied.token_id)):
-            return recalled
-        return recalled if recalled is not None and recalled.chance > copied.chance else copied
+        if copied is not None and matcher is not None and not matcher.allows(copied.token_id):
+            copied = None
+        guesses = [recalled, copied, None if matcher is None else self._suggest(context, matcher, recalled)]
+        return max(filter(None, guesses), key=lambda guess: guess.chance, default=None)
 
     def learn(self, guess: Guess | None, token_ids: list[int]) -> None:
         """Take in a move that the sequence has made, and the guess for its first token."""
         if guess is not None:
             right, total = self._experience.records.get(guess.kind, (0.0, 0.0))
             self._experience.records[guess.kind] = (right * 0.99 + (guess.token_id == token_ids[0]), total * 0.99 + 1)
-        if len(self._counts) > _MAX_CONTEXTS_PER_TOPIC:
-            for key in list(itertools.islice(self._counts, _MAX_CONTEXTS_PER_TOPIC // 2)):
-                del self._counts[key]
-        for key in self._keys(self.context):
-            followers = self._counts.setdefault(key, {})
-            if token_ids[0] in followers or len(followers) < _MAX_FOLLOWERS:
-                followers[token_ids[0]] = followers.get(token_ids[0], 0) + 1
+        for counts in (self._counts, self._habits):
+            if len(counts) > _MAX_CONTEXTS_PER_TOPIC:
+                for key in list(itertools.islice(counts, _MAX_CONTEXTS_PER_TOPIC // 2)):
+                    del counts[key]
+        for counts, key in self._places(self.context):
+            followers = counts.setdefault(key, {})
+            if token_ids[0] not in followers and len(followers) == _MAX_FOLLOWERS:
+                del followers[min(followers, key=followers.__getitem__)]
+            followers[token_ids[0]] = followers.get(token_ids[0], 0) + 1
         for token_id in token_ids:
             self._text += self._experience.token_bytes[token_id]
             self._offsets.append(len(self._text))
@@ -106,8 +116,8 @@ class Guesser:
         chances: dict[int, float] = {}
         is_legal: dict[int, bool] = {}
         left, first_order = 1.0, None  # the probability that more exact keys have not claimed
-        for order, key in enumerate(self._keys(context)):
-            followers = self._counts.get(key)
+        for order, (counts, key) in enumerate(self._places(context)):
+            followers = counts.get(key)
             if not followers:
                 continue
             if matcher is not None:
@@ -153,17 +163,37 @@ class Guesser:
         kind = (matched, self._experience.shapes[token_id], is_seconded, bool(context.landmark))
         return self._rate(token_id, kind, matched / (matched + (2 if is_seconded else 10)))
 
-    def _keys(self, context: Context) -> tuple[Hashable, ...]:
+    def _suggest(self, context: Context, matcher: Constraint, recalled: Guess | None) -> Guess | None:
+        """From the prompt, where a key or a value begins."""
+        text, token_id = context.recent_text, None
+        is_value, is_quoted = text.endswith((b": ", b': "', b"[", b'["', b", ")), text.endswith(b'"')
+        is_listed = is_quoted and not matcher.allows(self._experience.stray_id)
+        if is_listed:
+            token_id = self._words.first_quoted(matcher)
+        elif is_value:
+            token_id = self._words.next_value(
+                is_quoted, bytes(self._text[max(self._reply_start, len(self._text) - 512) :]) + text
+            )
+        if token_id is None or not matcher.allows(token_id):
+            return None
+        is_seconded = None if recalled is None else recalled.token_id == token_id
+        return self._rate(token_id, (is_value, is_quoted, is_listed, is_seconded, "prompt"), 0.5)
+
+    def _places(self, context: Context) -> tuple[tuple[_Counts, Hashable], ...]:
         """Ways to recognise this place in another reply, the most exact first."""
-        ids, landmark = context.recent_ids, context.landmark
+        ids, landmark, counts, habits = context.recent_ids, context.landmark, self._counts, self._habits
         if not ids:
-            return (ids,)
+            return (counts, ids), (habits, ids)
+        shape = self._experience.shapes[ids[-1]]
         return (
-            ids,
-            (landmark, ids[-2:]),
-            (landmark, ids[-1]),
-            (ids[-2:],),
-            (landmark, self._experience.shapes[ids[-1]]),
+            (counts, ids),
+            (counts, (landmark, ids[-2:])),
+            (counts, (landmark, ids[-1])),
+            (counts, (ids[-2:],)),
+            (counts, (landmark, shape)),
+            (habits, ids[-2:]),
+            (habits, ids[-1]),
+            (habits, (shape, bool(landmark))),
         )
 
     def _rate(self, token_id: int, kind: Hashable, prior: float) -> Guess:

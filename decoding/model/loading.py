@@ -1,5 +1,6 @@
 """Reads a checkpoint. What cannot run is refused from its configuration, before the weights are fetched."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from transformers import (
 
 from decoding.model.memory import available_bytes, gibibytes
 from decoding.model.modules import ATTENTION_NAME, UnsupportedModelError
-from decoding.model.preparing import check_layers, keep_text_part, prepare_model
+from decoding.model.preparing import CpuMode, check_layers, keep_text_part, prepare_model
 from decoding.sampling import Sampling
 from decoding.vocabulary import Vocabulary
 
@@ -40,7 +41,7 @@ def load_checkpoint(
     *,
     chat_template: str | None = None,
     trusts_remote_code: bool = False,
-    may_use_kernels: bool = True,
+    cpu_mode: CpuMode = "kernels",
 ) -> Checkpoint:
     """Load from a hub name or a folder."""
     if device == "auto":
@@ -66,8 +67,11 @@ def load_checkpoint(
         name, dtype=dtype, attn_implementation=ATTENTION_NAME, trust_remote_code=trusts_remote_code
     )
     text_config, generation = model.config.get_text_config(), model.generation_config
-    vocabulary = Vocabulary(tokenizer.backend_tokenizer, _end_ids(tokenizer, generation), text_config.vocab_size)
-    prepare_model(model, torch.device(device), may_use_kernels)
+    with ThreadPoolExecutor(1) as pool:
+        end_ids = _end_ids(tokenizer, generation)
+        building = pool.submit(Vocabulary, tokenizer.backend_tokenizer, end_ids, text_config.vocab_size)
+        prepare_model(model, torch.device(device), cpu_mode)
+    vocabulary = building.result()
     return Checkpoint(model, tokenizer, vocabulary, _default_sampling(generation), _max_context(text_config))
 
 

@@ -1,6 +1,6 @@
 """Readies a model's modules for a device."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,9 @@ from decoding.model.modules import (
 )
 from decoding.model.recurrent import is_mixer, wrap_mixers
 from decoding.model.runner import EagerRunner
+
+# Our kernels where they suit the model and the processor; the same on 8-bit weights; or PyTorch's only.
+CpuMode = Literal["kernels", "int8", "plain"]
 
 
 def keep_text_part(model: Any) -> None:
@@ -37,14 +40,16 @@ def check_layers(model: Any) -> None:
         raise UnsupportedModelError(f"{type(model).__name__} uses attention sinks, which are not supported")
 
 
-def prepare_model(model: Any, device: torch.device, may_use_kernels: bool = True) -> None:
+def prepare_model(model: Any, device: torch.device, cpu_mode: CpuMode = "kernels") -> None:
     """Without a GPU, `decoding.model.gpu` is never imported: it needs Triton."""
     keep_text_part(model)
     check_layers(model)
     wrap_mixers(model)
     model.eval().requires_grad_(False)
     if device.type == "cpu":
-        _prepare_for_cpu(model, may_use_kernels)
+        _prepare_for_cpu(model, cpu_mode)
+    elif cpu_mode == "int8":
+        raise ValueError("--quantize int8 is for the CPU; leave it out, or use --device cpu")
     else:
         from decoding.model.gpu.layers import prepare_for_gpu
 
@@ -59,24 +64,36 @@ def eager_runner(model: Any, num_tokens: int, pool_bytes: int | None) -> EagerRu
     return EagerRunner(model, num_tokens, pool_bytes)
 
 
-def _suits_kernels(model: Any) -> bool:
+def _suits_kernels(model: Any, width_unit: int) -> bool:
     def suits(layer: Any) -> bool:
         if (mlp := dense_mlp(layer)) is None:
             return False
-        return not any(size % 32 for size in (layer.self_attn.head_dim, *mlp.down_proj.weight.shape))
+        widths = (layer.self_attn.o_proj.in_features, *mlp.down_proj.weight.shape)
+        return layer.self_attn.head_dim % 32 == 0 and not any(width % width_unit for width in widths)
 
     layers = [module for module in model.modules() if type(module).__name__.endswith("DecoderLayer")]
     return has_kernels() and model.dtype == torch.bfloat16 and bool(layers) and all(map(suits, layers))
 
 
-def _prepare_for_cpu(model: Any, may_use_kernels: bool) -> None:
-    fuse_modules(model, Operations(), torch.device("cpu"))
-    if may_use_kernels and _suits_kernels(model):
-        from decoding.model.cpu.layers import KernelLayer
-        from decoding.model.cpu.matmul import PackedLinear
+def _use_kernels(model: Any, cpu_mode: CpuMode) -> None:
+    from decoding.model.cpu.layers import KernelLayer
+    from decoding.model.cpu.matmul import PackedLinear
 
-        replace_modules(model, lambda module: KernelLayer(module, mlp) if (mlp := dense_mlp(module)) else module)
-        model.lm_head = PackedLinear(model.lm_head)
+    pack = PackedLinear
+    if cpu_mode == "int8":
+        from decoding.model.cpu.int8 import Int8Linear
+
+        pack = Int8Linear
+    replace_modules(model, lambda module: KernelLayer(module, mlp, pack) if (mlp := dense_mlp(module)) else module)
+    model.lm_head = pack(model.lm_head)
+
+
+def _prepare_for_cpu(model: Any, cpu_mode: CpuMode) -> None:
+    fuse_modules(model, Operations(), torch.device("cpu"))
+    if cpu_mode != "plain" and _suits_kernels(model, 64 if cpu_mode == "int8" else 32):
+        _use_kernels(model, cpu_mode)
+    elif cpu_mode == "int8":
+        raise ValueError("--quantize int8 needs AVX-512 BF16 without AMX, and a dense bf16 model like Llama or Qwen3")
     replace_modules(model, lambda module: pack_linear(module) if type(module) is nn.Linear else module)
     # Activations are fp32 on the CPU. Embedding tables and experts are large, so they keep their type.
     for module in model.modules():

@@ -44,6 +44,7 @@ class ResponsesReply(BlockReply):
             "incomplete_details": None,
             "usage": None,
             "store": False,
+            "text": {"format": {"type": "text"} | body.text.format.model_dump(by_alias=True, exclude_unset=True)},
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
             "tool_choice": choice.type if is_mode else choice.model_dump(exclude_unset=True),

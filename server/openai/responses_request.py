@@ -65,6 +65,7 @@ class ResponsesToolChoice(NamedTool):
 
 class TextFormat(Wire):
     type: Literal["text", "json_object", "json_schema"] = "text"
+    name: str | None = None
     description: str | None = None
     json_schema: JsonSchema | None = Field(default=None, alias="schema")
     strict: bool = False

@@ -18,7 +18,7 @@ def serve_replicas(options: Namespace, settings: ApiSettings, listener: socket.s
     if importlib.util.find_spec("ray") is None:
         raise StartError("--replicas needs Ray; install 'tooljig[ray]'")
     if options.ray_address is None:
-        # Whoever reaches a Ray port can run code, so our own cluster stays on loopback. Ray reads this on import.
+        # Whoever reaches a Ray port can run code, so our cluster gets loopback and a token. Ray reads these on import.
         os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
         os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     if Path(options.model).exists():

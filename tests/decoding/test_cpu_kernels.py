@@ -88,3 +88,19 @@ def test_nan_fails_its_own_job_and_does_not_linger_in_the_pages(few_tokens):
     poisoned, beside = run_jobs(engine, [Job([13] * 30 + [5], 5, SCORED), job])
     assert isinstance(poisoned.error, SamplingError)
     assert run_jobs(engine, [job])[0].logprobs == beside.logprobs != []
+
+
+@pytest.mark.parametrize("num_rows", [1, 7, 19])
+def test_int8_products_are_within_one_percent_despite_an_outlier(num_rows):
+    from decoding.model.cpu.int8 import Int8Linear
+
+    torch.manual_seed(0)
+    linear, x = torch.nn.Linear(192, 50).bfloat16().requires_grad_(False), torch.randn(1, num_rows, 192).bfloat16()
+    x[..., 0], x[..., 1:64], linear.weight[:, 0] = 1000, 0, 0
+    actual, expected = Int8Linear(linear)(x), linear.float()(x.float())
+    assert 0 < (actual - expected).norm() < 0.01 * expected.norm()
+
+
+def test_int8_is_refused_where_it_cannot_run():
+    with pytest.raises(ValueError, match="dense bf16 model"):
+        prepared(tiny_model(500), "int8")

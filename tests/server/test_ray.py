@@ -55,9 +55,10 @@ def test_two_replicas_behind_one_url(babbler, random_model_folder):
         assert httpx.get(f"{server.root}/health").status_code == 200
 
         cluster = psutil.Process(server.process.pid).children(recursive=True)
-        listeners = [
-            c for child in cluster if child.is_running() for c in child.net_connections() if c.status == "LISTEN"
-        ]
+        # Serve's own ports between deployments are on every interface, behind the cluster's token.
+        core = [child for child in cluster if "ServeReplica" not in " ".join(child.cmdline())]
+        assert all(child.environ().get("RAY_AUTH_MODE") == "token" for child in core if "raylet" in child.name())
+        listeners = [c for child in core for c in child.net_connections() if c.status == "LISTEN"]
         assert {c.laddr.ip.removeprefix("::ffff:") for c in listeners} <= {"127.0.0.1", "::1"}
         victim, _ = [child for child in cluster if "tooljig:Replica" in " ".join(child.cmdline())]
         victim.kill()

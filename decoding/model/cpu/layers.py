@@ -18,7 +18,7 @@ _NO_WINDOW = 2**40
 
 
 class KernelLayer(nn.Module):
-    def __init__(self, layer: Any, mlp: Any) -> None:
+    def __init__(self, layer: Any, mlp: Any, pack: type[PackedLinear]) -> None:
         super().__init__()
         attention = layer.self_attn
         self.shape = LayerShape(
@@ -27,10 +27,10 @@ class KernelLayer(nn.Module):
         self.widths = attention.o_proj.out_features, attention.qkv_proj.out_features, mlp.down_proj.in_features
         # In tuples, as a module's members are slow to look up.
         self._linears = (
-            PackedLinear(attention.qkv_proj),
-            PackedLinear(attention.o_proj),
-            PackedLinear(mlp.gate_up_proj, is_gated=True),
-            PackedLinear(mlp.down_proj),
+            pack(attention.qkv_proj),
+            pack(attention.o_proj),
+            pack(mlp.gate_up_proj, is_gated=True),
+            pack(mlp.down_proj),
         )
         norms = layer.input_layernorm, layer.post_attention_layernorm, attention.q_norm, attention.k_norm
         self._gains = [norm.weight.float() for norm in norms if isinstance(norm, FusedNorm)]

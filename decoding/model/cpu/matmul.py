@@ -15,6 +15,7 @@ from decoding.model.cpu.vectors import LANES, load, multiply_add, splat, store, 
 
 # What becomes of a sum: it is stored as fp32, added to fp32 after scaling, or stored as bf16 silu(gate) * up.
 STORE, ADD, GATE = range(3)
+MULTIPLY_LAYOUT = "qqqqqqqqqqd"
 _PREFETCH_BYTES = 8192
 
 
@@ -41,12 +42,15 @@ class PackedLinear(nn.Module):
             weight, bias = (x.unflatten(0, (2, -1, LANES)).transpose(0, 1).flatten(0, 2) for x in (weight, bias))
         if num_missing := -self.width % TILE_COLUMNS:
             weight, bias = nn.functional.pad(weight, (0, 0, 0, num_missing)), nn.functional.pad(bias, (0, num_missing))
-        panels = weight.contiguous().view(torch.int32).unflatten(0, (-1, TILE_COLUMNS)).mT
-        self._weight, self._bias = _in_huge_pages(panels), bias.contiguous()
-        self._arguments = self._weight.data_ptr(), self._bias.data_ptr(), len(panels), num_inputs // 2
+        self._weight, self._bias = _in_huge_pages(self.lay_out(weight.contiguous())), bias.contiguous()
+        self.arguments = self._weight.data_ptr(), self._bias.data_ptr(), len(self._weight), num_inputs
+
+    @staticmethod
+    def lay_out(weight: Tensor) -> Tensor:
+        return weight.view(torch.int32).unflatten(0, (-1, TILE_COLUMNS)).mT
 
     def multiply(self, x: Rows, output: int, output_stride: int, mode: int, scale: float = 1.0) -> None:
-        _multiply(*self._arguments, x.address, x.stride, x.num_rows, output, output_stride, mode, scale)
+        _multiply(*self.arguments, x.address, x.stride, x.num_rows, output, output_stride, mode, scale)
 
     def forward(self, x: Tensor) -> Tensor:
         """x [1, rows, inputs] -> fp32 [1, rows, outputs]"""
@@ -75,11 +79,12 @@ def _finish(tile: Any, num_rows: int, bias: int, output: int, output_stride: int
             store(at + 64, multiply_add(right, splat(scale), load(at + 64)) if mode == ADD else right)
 
 
-@kernel("qqqqqqqqqqd")
-def _multiply(block: Any) -> None:
+@numba.njit(error_model="numpy", inline="always")
+def multiply_panels(block: Any, product: Any, panel_bytes_per_input: int) -> None:
+    """`product(zeros, rows, row_stride, panel, inputs, ahead, ahead_stride)` gives one tile's sums."""
     integers, scale = numba.carray(block, 13, np.int64), numba.carray(block, 14, np.float64)[13]
-    _, _, num_parts, weight, bias, num_panels, depth, x, x_stride, num_rows, output, output_stride, mode = integers
-    panel_bytes, num_tiles = depth * 128, -(-num_rows // TILE_ROWS)
+    _, _, num_parts, weight, bias, num_panels, inputs, x, x_stride, num_rows, output, output_stride, mode = integers
+    panel_bytes, num_tiles = inputs * panel_bytes_per_input, -(-num_rows // TILE_ROWS)
     # While a panel's tiles are computed, the next panel comes in at an even pace.
     ahead_stride, lead = -(-128 // num_tiles), _PREFETCH_BYTES if num_tiles == 1 else panel_bytes
     while True:
@@ -94,9 +99,19 @@ def _multiply(block: Any) -> None:
                 rows, count = x + row * x_stride, min(num_rows - row, TILE_ROWS)
                 at = output + row * output_stride + panel * (32 if mode == GATE else 128)
                 if count > TILE_ROWS // 2:
-                    full = accumulate(full_tile(), rows, x_stride, w, w + 64, 128, depth, ahead, ahead_stride)
+                    full = product(full_tile(), rows, x_stride, w, inputs, ahead, ahead_stride)
                     _finish(full, count, b, at, output_stride, mode, scale)
                 else:
-                    short = accumulate(short_tile(), rows, x_stride, w, w + 64, 128, depth, ahead, ahead_stride)
+                    short = product(short_tile(), rows, x_stride, w, inputs, ahead, ahead_stride)
                     _finish(short, count, b, at, output_stride, mode, scale)
-                ahead += depth * ahead_stride
+                ahead += panel_bytes // 128 * ahead_stride
+
+
+@helper
+def _product(zeros: Any, rows: int, row_stride: int, panel: int, inputs: int, ahead: int, ahead_stride: int) -> Any:
+    return accumulate(zeros, rows, row_stride, panel, panel + 64, 128, inputs // 2, ahead, ahead_stride)
+
+
+@kernel(MULTIPLY_LAYOUT)
+def _multiply(block: Any) -> None:
+    multiply_panels(block, _product, 2 * TILE_COLUMNS)

@@ -37,7 +37,9 @@ def accumulate(
     for step in range(depth):
         prefetch(ahead + step * ahead_stride)
         prefetch(ahead + step * ahead_stride + 64)
-        tile = add_products(tile, rows + 4 * step, row_stride, load(left + step * stride), load(right + step * stride))
+        tile = add_products(
+            tile, tile, rows + 4 * step, row_stride, load(left + step * stride), load(right + step * stride)
+        )
     return tile
 
 

@@ -122,23 +122,49 @@ def lane_sum(builder: Any, vector: Any) -> Any:
     return _call(builder, "llvm.vector.reduce.fadd.v16f32", ir.FloatType(), ir.FloatType()(0), vector)
 
 
-@intrinsic
-def add_products(context: Any, tile: Any, rows: Any, row_stride: Any, left: Any, right: Any) -> Any:
-    """A tile is a tuple with two vectors for each row. Each row's bf16 pair is multiplied with 32 columns' pairs."""
+def _tile_instruction(emit_cell: Callable[..., Any]) -> Any:
+    """A tile is a tuple with two vectors for each row. This makes `f(tile, other_tile, rows, row_stride, left, right)`.
+
+    Each cell comes from the two tiles' cells, a 32-bit word at its row's address, and its side's vector.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        sums, address, stride, *columns = values
-        for row in range(len(tile) // 2):
-            pair = builder.load(_at(builder, address, ir.IntType(32)), align=4)
-            for side, pairs in enumerate(columns):
-                operands = builder.bitcast(pairs, _WORDS), _repeat(builder, pair, _WORDS)
-                before = builder.extract_value(sums, 2 * row + side)
-                after = _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", _FLOATS, before, *operands)
-                sums = builder.insert_value(sums, after, 2 * row + side)
-            address = builder.add(address, stride)
-        return sums
+        tile, other, address, stride, *sides = values
+        for index in range(tile.type.count):
+            word = _repeat(builder, builder.load(_at(builder, address, ir.IntType(32)), align=4), _WORDS)
+            cells = (builder.extract_value(cells, index) for cells in (tile, other))
+            tile = builder.insert_value(tile, emit_cell(builder, *cells, word, sides[index % 2]), index)
+            address = builder.add(address, stride) if index % 2 else address
+        return tile
 
-    return tile(tile, _ADDRESS, _ADDRESS, _VECTOR, _VECTOR), emit
+    return intrinsic(lambda context, a, b, c, d, e, f: (a(a, a, _ADDRESS, _ADDRESS, _VECTOR, _VECTOR), emit))
+
+
+@_tile_instruction
+def add_products(builder: Any, sums: Any, _: Any, pair: Any, pairs: Any) -> Any:
+    """Of bf16 pairs."""
+    return _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", _FLOATS, sums, builder.bitcast(pairs, _WORDS), pair)
+
+
+@_tile_instruction
+def start_integers(builder: Any, _a: Any, _b: Any, word: Any, _side: Any) -> Any:
+    """A tile whose vectors hold 32-bit integers instead of floats."""
+    return builder.bitcast(word, _FLOATS)
+
+
+@_tile_instruction
+def add_byte_products(builder: Any, sums: Any, _: Any, signed: Any, unsigned: Any) -> Any:
+    """Of four bytes each, to a tile of integers."""
+    operands = builder.bitcast(sums, _WORDS), builder.bitcast(unsigned, _WORDS), signed
+    return builder.bitcast(_call(builder, "llvm.x86.avx512.vpdpbusd.512", _WORDS, *operands), _FLOATS)
+
+
+@_tile_instruction
+def add_scaled(builder: Any, sums: Any, integers: Any, row_scale: Any, column_scales: Any) -> Any:
+    scales = builder.fmul(builder.bitcast(row_scale, _FLOATS), column_scales)
+    return _call(
+        builder, "llvm.fma.v16f32", _FLOATS, builder.sitofp(builder.bitcast(integers, _WORDS), _FLOATS), scales, sums
+    )
 
 
 def _define_operator(symbol: Callable[[Any, Any], Any], name: str) -> None:

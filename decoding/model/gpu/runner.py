@@ -2,11 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-import torch
-
 from decoding.model.batch import Batch, Picks
 from decoding.model.gpu.choices import ChoiceBuffers
-from decoding.model.gpu.shapes import PAGE_SIZE, Limits
+from decoding.model.gpu.shapes import PAGE_SIZE
 from decoding.model.gpu.step_inputs import StepInputs
 
 if TYPE_CHECKING:  # the host's share of the work needs no Triton
@@ -18,16 +16,11 @@ class GpuRunner:
     max_snapshots = None
 
     def __init__(self, inputs: StepInputs, choices: ChoiceBuffers, work: "DeviceWork | None", num_pages: int) -> None:
+        """Without `work`, only the host's share is done, to time it. Every pick is then token 0."""
         self._inputs = inputs
         self._choices = choices
         self.work = work
         self.num_pages = num_pages
-
-    @classmethod
-    def without_device(cls, limits: Limits, num_pages: int) -> "GpuRunner":
-        """For timing the host: it packs each step, builds the masks and reads picks, which are all token 0."""
-        cpu = torch.device("cpu")
-        return cls(StepInputs(limits, cpu), ChoiceBuffers(limits, cpu), None, num_pages)
 
     def run(self, batch: Batch) -> Picks:
         shape = self._inputs.write(batch)

@@ -132,8 +132,11 @@ from decoding.sampling import Sampling
 from tests.models import prepared, tiny_model
 batch = Batch([Segment([1, 2], 0, [0])], [Choice(1, Sampling(logit_bias={7: 100}), 0)])
 print(EagerRunner(prepared(tiny_model(50)), 50, 2**16).run(batch)[0].token_id, "decoding.model.gpu" in sys.modules)
-from decoding.model.gpu.runner import GpuRunner, Limits
-print(GpuRunner.without_device(Limits(50, 64), 4).run(batch)[0].token_id)
+import torch
+from decoding.model.gpu.runner import ChoiceBuffers, GpuRunner, StepInputs
+from decoding.model.gpu.shapes import Limits
+buffers = [kind(Limits(50, 64), torch.device("cpu")) for kind in (StepInputs, ChoiceBuffers)]
+print(GpuRunner(*buffers, None, 4).run(batch)[0].token_id)
 """
     root = Path(gpu.__file__).parents[3]
     process = subprocess.run([sys.executable, "-c", program], cwd=root, capture_output=True, text=True)
