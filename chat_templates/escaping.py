@@ -20,17 +20,21 @@ class Escaper:
         names = sorted(vocabulary.control_ids, key=len, reverse=True)
         self._names = re.compile("|".join(map(re.escape, names)))
         # Two characters, or one at a string's end, also catch a name split over strings that a template joins.
-        self._starts = re.compile(
-            "|".join(sorted({rf"{re.escape(name[0])}(?={re.escape(name[1:2])}|\s*\Z)" for name in names}))
-        )
+        starts = {rf"{re.escape(name[0])}(?={re.escape(name[1:2])}|\s*\Z)" for name in names}
+        # The template may supply a name's first character, as Qwen3-Coder's does when it makes tags of keys.
+        starts.add(rf"\A(?={'|'.join(re.escape(name[1:]) for name in names if len(name) > 2) or '(?!)'})")
+        self._starts = re.compile("|".join(sorted(starts)))
+        self._tag_names = {inner for name in names for inner in (name[1:-1], name[1:-1].removeprefix("/"))}
 
-    def escape(self, value: Any) -> Any:
+    def escape(self, value: Any, is_schema: bool = False) -> Any:
         if isinstance(value, str):
             return self._starts.sub(rf"\g<0>{self._secret}", value)
         if isinstance(value, list):
-            return [self.escape(item) for item in value]
+            return [self.escape(item, is_schema) for item in value]
         if isinstance(value, dict):
-            return {self.escape(key): self.escape(item) for key, item in value.items()}
+            keys = [self._secret * (is_schema and key in self._tag_names) + self.escape(key) for key in value]
+            items = [self.escape(item, is_schema or key == "parameters") for key, item in value.items()]
+            return dict(zip(keys, items, strict=True))
         return value
 
     def unescape(self, text: str) -> str:

@@ -19,6 +19,7 @@ from chat_templates.request import ContextOverflowError, RequestError, TurnReque
 from chat_templates.traits import find_traits, reply_opening
 from decoding.vocabulary import Vocabulary
 
+_SLICE_LENGTH = 2**18
 # A template is a program, and fails on odd input in all the ways that Python does.
 _REFUSALS = (jinja2.TemplateError, TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
@@ -128,9 +129,12 @@ class ChatTemplate:
             return ""
 
     def _refuse_if_huge(self, text: str) -> None:
-        """By a bound that needs no tokenizer, and so is quick."""
-        if (num_tokens := len(text) // self._vocabulary.max_token_bytes) >= self._max_tokens:
-            raise ContextOverflowError(num_tokens, self._max_tokens, is_exact=False)
+        """Tokenizing takes hundreds of bytes for each token, so a long text is first counted in slices."""
+        num_tokens = 0
+        for start in range(0, len(text) - _SLICE_LENGTH, _SLICE_LENGTH):
+            num_tokens += len(self._vocabulary.encode(text[start : start + _SLICE_LENGTH]))
+            if num_tokens > 2 * self._max_tokens:  # with room to spare: cuts and spelled-out markers add tokens
+                raise ContextOverflowError(max(num_tokens // 2, self._max_tokens), self._max_tokens, is_exact=False)
 
 
 def _without_clock(source: str) -> str:

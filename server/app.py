@@ -8,12 +8,11 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
-from starlette.middleware.cors import CORSMiddleware
 
 from server.anthropic.routes import anthropic_routes
 from server.body import with_body_schemas
 from server.errors import ApiError
-from server.gate import Gate, error_response
+from server.gate import error_response, guarded
 from server.openai.routes import openai_routes
 from server.playground import playground_routes
 from server.service import TurnService
@@ -24,11 +23,7 @@ from server.tokens import token_routes
 def create_app(service: TurnService, settings: ApiSettings) -> FastAPI:
     # FastAPI's own documentation pages load scripts from other hosts.
     app = FastAPI(title="tooljig", version=version("tooljig"), docs_url=None, redoc_url=None, redirect_slashes=False)
-    app.add_middleware(Gate, settings=settings)
-    if origins := settings.allowed_origins:
-        app.add_middleware(
-            CORSMiddleware, origins, allow_methods=["GET", "POST"], allow_headers=["*"], expose_headers=["x-request-id"]
-        )
+    app.add_middleware(guarded, settings=settings)
     for routes in (openai_routes, anthropic_routes, token_routes):
         app.include_router(routes(service, settings))
     app.include_router(playground_routes())

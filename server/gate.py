@@ -7,6 +7,7 @@ import time
 from fastapi.responses import JSONResponse
 from sse_starlette.sse import SendTimeoutError
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -26,7 +27,15 @@ _MAX_FULL_BODIES = 16
 _ERROR_HEADERS = {503: {"Retry-After": "1"}, 408: {"x-should-retry": "false"}}
 
 
-class Gate:
+def guarded(app: ASGIApp, settings: ApiSettings) -> ASGIApp:
+    """CORS goes outside the gate, as a browser's preflight request has no key."""
+    app = _Gate(app, settings)
+    if origins := settings.allowed_origins:
+        return CORSMiddleware(app, origins, ["GET", "POST"], allow_headers=["*"], expose_headers=["x-request-id"])
+    return app
+
+
+class _Gate:
     def __init__(self, app: ASGIApp, settings: ApiSettings) -> None:
         self._app = app
         self._settings = settings
@@ -44,7 +53,7 @@ class Gate:
             nonlocal has_begun
             if message["type"] == "http.response.start":
                 has_begun, visit.status = True, message["status"]
-                MutableHeaders(scope=message)["x-request-id"] = visit.id
+                MutableHeaders(scope=message).setdefault("x-request-id", visit.id)
             await send(message)
 
         try:
@@ -77,13 +86,15 @@ class Gate:
         if self._num_open >= limits.max_open_requests:
             raise overloaded
 
+        deadline = asyncio.get_running_loop().time() + limits.client_timeout
+
         async def receive_within_limits() -> Message:
             nonlocal num_bytes, is_read
             try:
-                async with asyncio.timeout(None if is_read else limits.client_timeout):
+                async with asyncio.timeout_at(None if is_read else deadline):
                     message = await receive()
             except TimeoutError:
-                raise ApiError(408, "The request's body stopped arriving (--client-timeout).") from None
+                raise ApiError(408, "The request's body took too long to arrive (--client-timeout).") from None
             is_read, size = not message.get("more_body"), len(message.get("body", b""))
             num_bytes += size
             self._num_body_bytes += size

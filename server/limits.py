@@ -5,6 +5,9 @@ from typing import Any
 
 from server.errors import ApiError
 
+# A value costs memory and time however short it is.
+_MIN_BYTES_PER_VALUE = 32
+
 
 def _limit(default: int, meaning: str) -> Any:
     return field(default=default, metadata={"help": meaning})
@@ -18,9 +21,10 @@ class Limits:
     max_tools: int = _limit(1024, "tools in a request")
     max_n: int = _limit(128, "choices in a request")
     max_stop_strings: int = _limit(64, "stop strings in a request")
+    max_reply_tokens: int = _limit(10**6, "tokens of all of a request's choices, each top logprob counted as one")
     max_open_requests: int = _limit(1024, "requests being served or waiting; more get a 503")
     request_timeout: int = _limit(3600, "seconds for a reply, its wait in the queue included")
-    client_timeout: int = _limit(60, "seconds that a client may stall, in sending or in reading")
+    client_timeout: int = _limit(60, "seconds for sending a body, and for a stall in reading a reply")
 
     def check_count(self, limit: str, count: int, param: str) -> None:
         if count > (most := getattr(self, limit)):
@@ -39,7 +43,10 @@ class Limits:
             if isinstance(items := data.get(param), list):
                 self.check_count(limit, len(items), param)
         level: list[Any] = [data]
+        num_values, most = 0, max(self.max_body_bytes // _MIN_BYTES_PER_VALUE, 10_000)
         for _ in range(self.max_json_depth):
+            if (num_values := num_values + sum(map(len, level))) > most:
+                raise ApiError(413, f"The request body has more than {most} values (--max-body-bytes).")
             members = (item for value in level for item in (value.values() if isinstance(value, dict) else value))
             if not (level := [item for item in members if isinstance(item, dict | list)]):
                 return

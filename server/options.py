@@ -31,7 +31,12 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
             group.add_argument(flag, **settings)
             if flag not in given:
                 from_environment += _from_environment(flag, settings)
-    return parser.parse_args([*arguments, *from_environment])
+    options = parser.parse_args([*arguments, *from_environment])
+    # vLLM takes `--api-key A B`. Here B would be logged, and sent to the hub, as the model's name.
+    follows_key = ("--api-key", options.model) in zip(arguments, arguments[2:], strict=False)
+    if follows_key and "/" not in options.model and not os.path.exists(options.model):
+        raise StartError("repeat --api-key for each key, and give the model before it")
+    return options
 
 
 def api_settings(options: argparse.Namespace, address: str) -> ApiSettings:

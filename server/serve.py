@@ -81,7 +81,6 @@ def serve(options: Namespace) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, http.handle_exit)
     tune_interpreter()
-    listener.listen(config.backlog)
     thread = threading.Thread(target=run_http, name="http")
     thread.start()
     print(_welcome(listener, settings, shows_key=not options.api_key), flush=True)
@@ -102,6 +101,7 @@ def _bind(host: str, port: int) -> socket.socket:
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(address)
+        listener.listen()  # only this keeps a second server from taking the port while the model loads
     except OSError as error:
         raise StartError(f"cannot listen on {host}:{port}: {error.strerror}; change --host or --port") from None
     return listener

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from chat_templates.events import Event, TurnEnd
+from chat_templates.events import Event, TokenScore, TurnEnd
 from chat_templates.turn import Turn
 from decoding.engine.engine import Engine
 from decoding.engine.worker import Worker
@@ -28,12 +28,19 @@ class TurnService:
         """Each step's events with their choice's index. Closing the generator cancels what is left."""
         queue: asyncio.Queue[tuple[int, list[Event]] | Exception] = asyncio.Queue()
         slots, started = asyncio.Semaphore(self._max_choices_at_once), time.perf_counter()
-        timeout_s = self.preparer.limits.request_timeout
+        timeout_s, room = self.preparer.limits.request_timeout, self.preparer.limits.max_reply_tokens
 
         async def pump(index: int, job: Job) -> None:
+            nonlocal room
             try:
                 async with asyncio.timeout(timeout_s), slots, aclosing(self._run_choice(turn, job, started)) as steps:
                     async for events in steps:
+                        # This bounds the memory of a whole reply, and of a stream whose reader lags.
+                        room -= len(events) + sum(len(e.top) for e in events if isinstance(e, TokenScore))
+                        if room < 0:
+                            raise ApiError(
+                                400, "The reply is too large (--max-reply-tokens); lower 'n' or 'top_logprobs'."
+                            )
                         queue.put_nowait((index, events))
             except TimeoutError:
                 message = f"The reply took longer than {timeout_s} s (--request-timeout)."

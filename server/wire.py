@@ -4,12 +4,35 @@ import json
 from collections.abc import Iterable
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    model_validator,
+)
 
 from chat_templates.request import TOOL_NAME_PATTERN, Tool, ToolChoice
 from server.errors import ApiError
 
-_TEXT_FIELDS = dict.fromkeys(["text", "input_text", "output_text", "reasoning_text"], "text") | {"refusal": "refusal"}
+_TEXT_FIELDS = dict.fromkeys(["text", "input_text", "output_text", "reasoning_text"], "text") | {
+    "refusal": "refusal",
+    "tool_reference": "tool_name",
+}
+
+
+def _failing_fast(schema: Any) -> Any:
+    """Or pydantic would build an error for each of a million bad items, and only the first is reported."""
+    if isinstance(schema, dict):
+        if schema.get("type") in ("list", "dict"):
+            schema["fail_fast"] = True
+        for key in schema.keys() - {"default", "metadata"} if isinstance(schema.get("type"), str) else schema:
+            _failing_fast(schema[key])
+    for item in schema if isinstance(schema, list) else ():
+        _failing_fast(item)
+    return schema
 
 
 class Wire(BaseModel):
@@ -22,6 +45,10 @@ class Wire(BaseModel):
     def _drop_nulls(cls, data: Any) -> Any:
         return {key: value for key, value in data.items() if value is not None} if isinstance(data, dict) else data
 
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        return _failing_fast(handler(source))
+
 
 def refused(reason: str) -> BeforeValidator:
     """For fields that it would be dishonest to ignore."""
@@ -31,6 +58,17 @@ def refused(reason: str) -> BeforeValidator:
             raise ValueError(reason)
 
     return BeforeValidator(refuse)
+
+
+def without_built_in(*prefixes: str) -> AfterValidator:
+    """For types of tool that the client would run, but whose schema only the vendor's models know."""
+
+    def check(kind: str) -> str:
+        if kind.startswith(prefixes):
+            raise ValueError("this model does not know that built-in tool; declare it with a schema of its own")
+        return kind
+
+    return AfterValidator(check)
 
 
 def _join_parts(content: Any) -> Any:
@@ -55,8 +93,9 @@ Content = Annotated[str, BeforeValidator(_join_parts)]
 JsonSchema = Annotated[dict[str, Any], AfterValidator(_finite)]
 PastArguments = Annotated[str, BeforeValidator(lambda v: v if isinstance(v, str) else json.dumps(v))]
 ToolName = Annotated[str, Field(pattern=TOOL_NAME_PATTERN)]
+LongToolName = Annotated[str, Field(pattern=TOOL_NAME_PATTERN.replace("64", "128"))]  # as MCP clients make them
 Pattern = Annotated[str, Field(max_length=100_000)]
-StopString = Annotated[str, Field(max_length=1024)]
+StopString = Annotated[str, Field(max_length=256)]
 Unsupported = Annotated[None, refused("this server does not support it")]
 
 

@@ -3,7 +3,9 @@
 Strings are raw, so only the schema tells the number 7 from the string "7".
 """
 
+import itertools
 import json
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from chat_templates.arguments.as_json import write_json
@@ -13,6 +15,7 @@ from decoding.constraints.schema import Schema, Violation, notation
 
 _KEY_START, _KEY_END = notation.XML_KEY_START.encode(), notation.XML_KEY_END.encode()
 _VALUE_END, _END = notation.XML_VALUE_END.encode(), notation.XML_END.encode()
+_MAX_READINGS = 64
 
 
 class _Parameter(NamedTuple):
@@ -42,7 +45,10 @@ class XmlReader:
                 return start + len(_END)
             key_end = text.find(_KEY_END, start)
             value_start = key_end + len(_KEY_END)
-            if key_end < 0 or (end := text.find(_VALUE_END, max(value_start, self._num_read - len(_VALUE_END)))) < 0:
+            if (
+                key_end < 0
+                or (end := text.find(_VALUE_END, max(value_start - 1, self._num_read - len(_VALUE_END)))) < 0
+            ):
                 self._num_read = len(text)
                 return None
             self._parameters.append(_Parameter(start, value_start, end + len(_VALUE_END)))
@@ -50,17 +56,28 @@ class XmlReader:
     def finish(self, text: bytes) -> bytes | Violation:
         """What can be read as a number, a word or a container is, unless the schema objects."""
         typed = [p.key(text).decode() for p in self._parameters if _is_typed(p.value(text))]
-        objections: dict[str | int, Violation] = {}
+        result = self._yield_to_objections(text, list(typed))
+        if isinstance(result, bytes):
+            return result
+        # In a union of objects, a wrong reading can draw objections from the wrong branch.
+        readings = (keys for size in range(len(typed), -1, -1) for keys in itertools.combinations(typed, size))
+        results = (
+            self._translate(text, keys).check(self._schema) for keys in itertools.islice(readings, _MAX_READINGS)
+        )
+        return next((other for other in results if isinstance(other, bytes)), result)
+
+    def _yield_to_objections(self, text: bytes, typed: list[str]) -> bytes | Violation:
+        objections: dict[str, Violation] = {}
         while isinstance(result := self._translate(text, typed).check(self._schema), Violation):
-            key = result.path[0] if result.path else next(iter(typed), "")
+            key = str(result.path[0]) if result.path else None
             if key not in typed:
                 # If it fails as a string only for being one, the first objection is the real one.
-                return objections.get(key, result) if result.path and result.keyword == "type" else result
+                return objections.get(key, result) if key and result.keyword == "type" else result
             objections[key] = result
-            typed.remove(str(key))
+            typed.remove(key)
         return result
 
-    def _translate(self, text: bytes, typed: list[str]) -> Translation:
+    def _translate(self, text: bytes, typed: Collection[str]) -> Translation:
         translation = Translation()
         translation.add(b"{", (0, 0))
         for parameter in self._parameters:

@@ -9,6 +9,7 @@ from decoding.engine.sequence import Sequence
 _MIN_SPARE_TOKENS = 96
 # A conversation's next prompt may leave out the last tokens of this one, such as an opened reasoning block.
 _UNSTABLE_TOKENS = 12
+_LONG_PROMPT_STEPS = 2
 
 
 class Scheduler:
@@ -50,9 +51,16 @@ class Scheduler:
         self._suspects = {s: length for s, length in self._suspects.items() if len(s.token_ids) == length}
         if self._suspects:
             queue = deque(s for s in queue if s in self._suspects)
-        while budget and not (planned and self._suspects) and (sequence := queue.popleft() if queue else self._admit()):
+        while (
+            budget
+            and not (planned and self._suspects)
+            and (sequence := queue.popleft() if queue else self._admit(planned))
+        ):
             later = [at for at in self.snapshot_positions(sequence) if at > sequence.num_computed]
-            stop = min(sequence.num_needed, sequence.num_computed + budget, *later)
+            is_long = sequence.num_needed - sequence.num_computed > _LONG_PROMPT_STEPS * self._max_step_tokens
+            # A long prompt leaves half of the step to a newcomer that has nothing to gain by waiting for it.
+            share = -(-budget // 2) if is_long and not queue and self._may_overtake(sequence) else budget
+            stop = min(sequence.num_needed, sequence.num_computed + share, *later)
             budget -= stop - sequence.num_computed
             planned.append((sequence, stop))
             # Published before they are computed, so that requests which arrive together share one prefill.
@@ -95,8 +103,17 @@ class Scheduler:
         self.waiting.appendleft(sequence)
         self.num_preemptions += 1
 
-    def _admit(self) -> Sequence | None:
+    def _may_overtake(self, running: Sequence) -> bool:
         if not self.waiting or len(self.running) >= self._max_num_seqs:
+            return False
+        newcomer, ahead = self.waiting[0], slice(running.num_computed, running.num_computed + self._max_step_tokens)
+        has_room = len(newcomer.token_ids) <= self._pool.num_available * self._pool.page_size
+        return has_room and newcomer.token_ids[ahead] != running.token_ids[ahead]
+
+    def _admit(self, planned: list[tuple[Sequence, int]]) -> Sequence | None:
+        if not self.waiting or len(self.running) >= self._max_num_seqs:
+            return None
+        if any(stop < other.num_needed and not self._may_overtake(other) for other, stop in planned):
             return None
         sequence = self.waiting[0]
         # The token before the first unreported one is always computed, for its logits.

@@ -1,10 +1,14 @@
 """The engine's thread. Only plain data crosses to it and back."""
 
 import queue
+import time
 from collections.abc import Callable
 
 from decoding.engine.engine import Engine
 from decoding.job import Job, Output
+
+# Between two steps. A job whose grammar opens with a long forced run is slow to take in.
+_MAX_INTAKE_S = 0.05
 
 
 class Worker:
@@ -26,8 +30,10 @@ class Worker:
     def run(self, deliver: Callable[[list[Output]], None]) -> None:
         """Step until stopped, handing over each step's outputs at once."""
         while True:
-            while not (self.engine.has_work and self._inbox.empty()):
-                message = self._inbox.get()
+            deadline = time.perf_counter() + _MAX_INTAKE_S
+            while not (self.engine.has_work and (self._inbox.empty() or time.perf_counter() > deadline)):
+                is_idle, message = not self.engine.has_work, self._inbox.get()
+                deadline = time.perf_counter() + _MAX_INTAKE_S if is_idle else deadline
                 if message is None:
                     return
                 job_id, job = message

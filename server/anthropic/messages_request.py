@@ -4,7 +4,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
 
-from server.wire import Content, JsonSchema, PastArguments, Sampled, StopString, ToolName, Unsupported, Wire
+from server.wire import (
+    Content,
+    JsonSchema,
+    LongToolName,
+    PastArguments,
+    Sampled,
+    StopString,
+    Unsupported,
+    Wire,
+    without_built_in,
+)
 
 
 class Block(Wire):
@@ -17,6 +27,11 @@ class Block(Wire):
     tool_use_id: str = ""
     content: Content = ""
     is_error: bool = False
+
+
+def is_billing_header(text: str) -> bool:
+    """Claude Code opens its system prompt with this bookkeeping. It changes, and would spoil the prefix cache."""
+    return text.startswith("x-anthropic-billing-header:") and "\n" not in text.strip()
 
 
 def _as_blocks(content: Any) -> Any:
@@ -32,8 +47,9 @@ class Speech(Wire):
 
 
 class MessagesTool(Wire):
-    type: str = "custom"  # server tools, such as web_search_20250305, are skipped
-    name: ToolName
+    # Server tools, such as web_search_20250305, are skipped.
+    type: Annotated[str, without_built_in("bash_", "text_editor_", "computer_", "memory_")] = "custom"
+    name: LongToolName
     description: str | None = None
     input_schema: JsonSchema = {}
     strict: bool = False

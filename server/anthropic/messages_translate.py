@@ -5,15 +5,13 @@ from functools import partial
 
 from chat_templates.request import Call, JsonAnswer, Message, ToolChoice, TurnRequest
 from server.anthropic.messages_reply import MessagesReply
-from server.anthropic.messages_request import Block, MessagesRequest, Speech
+from server.anthropic.messages_request import Block, MessagesRequest, Speech, is_billing_header
 from server.errors import ApiError
 from server.preparation import Generation
 from server.responding import Order
 from server.settings import ApiSettings
 from server.wire import Sampled, checked_choice, function_tool, unique_tools
 
-# Claude Code opens its system prompt with this bookkeeping. It changes, and would spoil the prefix cache.
-_BILLING_HEADER = "x-anthropic-billing-header:"
 _BLOCK_TYPES = {
     "system": {"text"},
     "user": {"text", "tool_result"},
@@ -28,7 +26,7 @@ def messages_order(body: MessagesRequest, settings: ApiSettings) -> Order:
         for index, tool in enumerate(body.tools)
         if tool.type == "custom"
     )
-    system = _text([b for b in body.system if not (b.text.startswith(_BILLING_HEADER) and "\n" not in b.text.strip())])
+    system = _text([b for b in body.system if not is_billing_header(b.text)])
     messages = [Message("system", system)] if system else []
     messages += [m for index, speech in enumerate(body.messages) for m in _messages(speech, f"messages[{index}]")]
     is_prefill = messages[-1].role == "assistant" and not messages[-1].calls

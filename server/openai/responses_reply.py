@@ -118,7 +118,13 @@ class ResponsesReply(BlockReply):
         return [self._last_event("completed", usage=usage)]
 
     def fail(self, error: ApiError) -> Json:
-        return self._last_event("failed", error={"code": error.code or "server_error", "message": error.message})
+        return self._last_event(
+            "failed",
+            error={
+                "code": error.code or ("server_error" if error.status >= 500 else "invalid_prompt"),
+                "message": error.message,
+            },
+        )
 
     def whole(self, frames: list[Json]) -> Json:
         return frames[-1]["response"]

@@ -4,7 +4,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from server.wire import Content, JsonSchema, PastArguments, Pattern, Sampled, ToolName, Wire, refused
+from server.wire import (
+    Content,
+    JsonSchema,
+    LongToolName,
+    PastArguments,
+    Pattern,
+    Sampled,
+    Unsupported,
+    Wire,
+    refused,
+    without_built_in,
+)
 
 _STATELESS = "this server keeps no state; send the whole conversation in 'input'"
 Stateful = Annotated[None, refused(_STATELESS)]
@@ -43,8 +54,9 @@ class InputFormat(Wire):
 
 
 class ResponsesTool(Wire):
-    type: str = "function"  # hosted tools, such as web_search, are skipped
-    name: ToolName | None = None
+    # Hosted tools, such as web_search, are skipped.
+    type: Annotated[str, without_built_in("shell", "apply_patch", "computer")] = "function"
+    name: LongToolName | None = None
     description: str | None = None
     parameters: JsonSchema = {}
     strict: bool = False
@@ -96,10 +108,11 @@ class ResponsesRequest(Sampled):
     max_output_tokens: int | None = Field(None, ge=1)
     text: TextOptions = TextOptions()
     reasoning: ReasoningOptions = ReasoningOptions()
-    metadata: dict[str, str] = {}
+    metadata: JsonSchema = {}
     stream: bool = False
 
     previous_response_id: Stateful = None
     conversation: Stateful = None
     prompt: Stateful = None
     background: Stateful = None
+    structured_outputs: Unsupported = None

@@ -1,5 +1,6 @@
 """From a Responses body to the internal request."""
 
+import itertools
 import json
 from collections.abc import Iterator
 from dataclasses import replace
@@ -52,7 +53,8 @@ def _find_tools(
             yield from _find_tools(tool.tools, f"{path}[{index}].tools", tool)
             continue
         label = ToolLabel(tool.name, group.name if group else None, is_custom=tool.type == "custom")
-        made = function_tool(_flat_name(label.namespace, tool.name), tool.description, tool.parameters, tool.strict)
+        description = "\n".join(filter(None, [group.description if group else None, tool.description]))
+        made = function_tool(_flat_name(label.namespace, tool.name), description, tool.parameters, tool.strict)
         yield f"{path}[{index}].name", _taking_text(made, tool) if label.is_custom else made, label
 
 
@@ -87,19 +89,19 @@ def _answer(wire: TextFormat) -> JsonAnswer | None:
 def _messages(body: ResponsesRequest) -> tuple[Message, ...]:
     """Neighbouring items of the assistant's make one turn."""
     messages = [Message("system", body.instructions)] if body.instructions else []
-    for index, item in enumerate(body.input):
-        message = _message(item, f"input[{index}]")
-        if messages and messages[-1].role == message.role == "assistant":
-            last = messages.pop()
-            content, reasoning = (
-                "\n".join(filter(None, pair))
-                for pair in ((last.content, message.content), (last.reasoning, message.reasoning))
-            )
-            message = Message("assistant", content, reasoning, last.calls + message.calls)
-        messages.append(message)
+    items = (_message(item, f"input[{index}]") for index, item in enumerate(body.input))
+    for role, group in itertools.groupby(items, lambda message: message.role):
+        run = list(group)
+        messages += [_as_one(run)] if role == "assistant" else run
     if not messages:
         raise ApiError(400, "A request needs 'input'.", "input")
     return tuple(messages)
+
+
+def _as_one(parts: list[Message]) -> Message:
+    content = "\n".join(part.content for part in parts if part.content)
+    reasoning = "\n".join(part.reasoning for part in parts if part.reasoning)
+    return Message("assistant", content, reasoning, tuple(call for part in parts for call in part.calls))
 
 
 def _message(item: InputItem, path: str) -> Message:

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 
 from pydantic_core import from_json
 
+from server.anthropic.messages_request import is_billing_header
+
 # A replica is overloaded once it has this many times the mean load, plus this many requests.
 _LOAD_FACTOR, _LOAD_SLACK = 1.25, 4
 _OPENING_LENGTH = 1024
@@ -18,7 +20,10 @@ def affinity(body: bytes) -> str:
         messages = data.get("messages") or data.get("input") or [data.get("prompt")]
         first = messages if isinstance(messages, str) else messages[0]
         is_instruction = isinstance(first, dict) and first.get("role") in ("system", "developer")
-        opening = [data.get("tools"), data.get("system"), data.get("instructions"), first if is_instruction else None]
+        system = data.get("system")
+        if isinstance(system, list):
+            system = [block["text"] for block in system if not is_billing_header(block["text"])]
+        opening = [data.get("tools"), system, data.get("instructions"), first if is_instruction else None]
     except (ValueError, AttributeError, TypeError, LookupError):  # any replica will say what is wrong with it
         return ""
     return hashlib.sha256(

@@ -41,6 +41,10 @@ def application(options: Namespace, settings: ApiSettings) -> Any:
         logging_config=quiet,
     )
     gateway = serve.deployment(
-        Gateway, ray_actor_options={"num_cpus": 0}, max_ongoing_requests=2**16, logging_config=quiet
+        Gateway,
+        ray_actor_options={"num_cpus": 0},
+        max_ongoing_requests=2**16,
+        graceful_shutdown_timeout_s=options.shutdown_timeout,
+        logging_config=quiet,
     )
     return gateway.bind(replicas.bind(options, settings), settings)

@@ -1,65 +1,64 @@
 """The one URL in front of the replicas. Ray's proxy routes without reading bodies, so this reads them for it."""
 
 import asyncio
-from collections.abc import AsyncGenerator
 from typing import Any
 
+from ray import serve
 from ray.exceptions import RayError
 from ray.serve.exceptions import BackPressureError
+from starlette.datastructures import Headers
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from server.access import check_access
 from server.errors import ApiError
-from server.gate import error_response
+from server.gate import error_response, guarded
 from server.ray.affinity import affinity
 from server.settings import ApiSettings
 
-_HEALTH_TIMEOUT_S = 10
 _SCOPE_KEYS = ("type", "http_version", "method", "scheme", "path", "query_string", "headers")
+
+
+class _Delegated(Response):
+    """Ray runs a response as an ASGI application, and this one hands over to another."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
 
 
 class Gateway:
     def __init__(self, replicas: Any, settings: ApiSettings) -> None:
         self._replicas = replicas.options(stream=True)
-        self._settings = settings
+        # Each replica has a gate too. This one keeps strangers' bodies, and too many bodies, out of memory.
+        self._app = guarded(self._forward, settings)
 
     async def __call__(self, request: Request) -> Response:
-        try:
-            return await self._forward(request, await self._read(request) if request.method == "POST" else b"")
-        except (RayError, BackPressureError, TimeoutError):
-            error = ApiError(503, "No replica could take the request. Try again soon.", code="server_is_overloaded")
-            return error_response(request.scope["path"], error)
-        except ApiError as error:
-            return error_response(request.scope["path"], error)
+        if request.scope["path"] != "/health":
+            return _Delegated(self._app)
+        # Not from a replica: busy ones would keep the question waiting.
+        status = await asyncio.to_thread(serve.status)
+        replicas = status.applications[serve.get_replica_context().app_name].deployments["Replica"]
+        if not replicas.replica_states.get("RUNNING"):
+            return error_response("/health", ApiError(503, "No replica is running."))
+        return JSONResponse({"status": "ok"})
 
-    async def _read(self, request: Request) -> bytes:
-        """The replica checks access too. This only keeps strangers' bodies out of memory."""
-        check_access(request.headers, self._settings)
-        body, limits = bytearray(), self._settings.limits
-        async with asyncio.timeout(limits.client_timeout):
-            async for chunk in request.stream():
-                body += chunk
-                limits.check_size(len(body))
-        return bytes(body)
-
-    async def _forward(self, request: Request, body: bytes) -> Response:
-        scope = {key: request.scope[key] for key in _SCOPE_KEYS}
-        messages = self._replicas.exchange.remote(scope, body, affinity=affinity(body))
+    async def _forward(self, scope: Scope, receive: Receive, send: Send) -> None:
+        body = await Request(scope, receive).body() if scope["method"] == "POST" else b""
+        key = await asyncio.to_thread(affinity, body)
+        messages = self._replicas.exchange.remote({name: scope[name] for name in _SCOPE_KEYS}, body, affinity=key)
+        is_streaming = False
         try:
-            async with asyncio.timeout(_HEALTH_TIMEOUT_S if scope["path"] == "/health" else None):
-                start = await anext(messages)
-        except BaseException:
+            async for message in messages:
+                is_streaming |= "event-stream" in Headers(raw=message.get("headers", [])).get("content-type", "")
+                await send(message)
+        except (RayError, BackPressureError):
+            error = ApiError(503, "No replica could serve the request. Try again soon.", code="server_is_overloaded")
+            if not is_streaming:
+                raise error from None
+            frame = b"event: error\ndata: %b\n\n" % bytes(error_response(scope["path"], error).body)
+            await send({"type": "http.response.body", "body": frame})
+        finally:
             messages.cancel()
-            raise
-
-        async def chunks() -> AsyncGenerator[bytes]:
-            try:
-                async for message in messages:
-                    yield message.get("body", b"")
-            finally:
-                messages.cancel()
-
-        response = StreamingResponse(chunks(), start["status"])
-        response.raw_headers = start["headers"]
-        return response

@@ -29,6 +29,7 @@ def play(loaded, request, reply, seed=0, reason="stop"):
     parser = TurnParser(request, grammar, thinking, template.calls, vocabulary)
     matcher, events = grammar.matcher.copy(), []
     for token_id in tokenize(reply, vocabulary, random.Random(seed)):
+        matcher.mask()  # raises where llguidance runs out of fuel
         if not matcher.allows(token_id):
             return None
         matcher.consume([token_id])

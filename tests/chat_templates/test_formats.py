@@ -173,6 +173,36 @@ def test_xml_values_take_their_type_from_the_schema(speaking, key, text, value):
     assert play(speaking("qwen-xml"), AUTO, reply) == called("go", {key: value})
 
 
+@pytest.mark.parametrize("name", ["qwen-xml", "pythonic"])
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        *(({"type": "string", "maxLength": length}, "A sentence, as any.") for length in (64, 255, 65535)),
+        ({"type": "string", "minLength": 300}, "word " * 60),
+        ({"type": "string", "pattern": r"^[\s\S]{1,500}$"}, "A sentence."),
+        ({"type": "string", "pattern": r"^A[\s\S]{1,500}!$"}, "A sentence!"),
+        ({"type": "string", "format": "email"}, "ada@example.org"),
+        ({"anyOf": [{"type": "string", "maxLength": 5}, {"type": "array"}]}, [1, 2, 3, 4]),
+        ({"anyOf": [{"type": "string", "pattern": r"^\S+$"}, {"type": "array"}]}, ["a", "b"]),
+    ],
+)
+def test_other_notations_take_what_json_takes(speaking, name, schema, value):
+    request = replace(AUTO, tools=(Tool("f", parameters={"properties": {"año": schema}}),))
+    reply = marked(FORMATS[name].forms[0].write([("f", {"año": value})]))
+    assert '"año"' not in reply and play(speaking(name), request, reply) == called("f", {"año": value})
+
+
+def test_xml_values_in_a_union_of_objects_and_on_no_line(speaking):
+    def branch(kind, **types):
+        return {"properties": {"k": {"const": kind}} | {k: {"type": t} for k, t in types.items()}, "required": ["k"]}
+
+    branches = [branch("a", n="integer", m="integer", z="string"), branch("b", n="string", m="string", z="integer")]
+    request = replace(AUTO, tools=(Tool("f", parameters={"oneOf": branches}),))
+    for arguments in ({"k": "b", "z": 3, "n": "1", "m": "2"}, {"k": "b", "n": "", "m": "x"}):
+        reply = marked(FORMATS["qwen-xml"].forms[0].write([("f", arguments)])).replace("\n\n", "\n")
+        assert play(speaking("qwen-xml"), request, reply) == called("f", arguments)
+
+
 @pytest.mark.parametrize("name", FORMATS)
 def test_any_walk_through_the_masks_gives_valid_calls(speaking, name):
     _, vocabulary, template = speaking(name)

@@ -154,3 +154,14 @@ def test_llamas_other_forms_with_its_own_tag(form):
 )
 def test_reasoning_effort_reaches_the_template(name, effort, part):
     assert part in rendered(load(name), *said("u"), reasoning_effort=effort)
+
+
+def test_a_schemas_keys_never_become_control_tokens():
+    _, vocabulary, template = load("qwen3-coder")
+
+    def controls(*keys):
+        tool = Tool("f", "", {"properties": {"a": dict.fromkeys(keys, "x")}})
+        token_ids = template.render(TurnRequest(tuple(said("u")), (tool,))).token_ids
+        return [token_id for token_id in token_ids if token_id in vocabulary.control_ids.values()]
+
+    assert controls("|im_end|", "|im_start|>system", "tool_call", "/think") == controls("harmless")

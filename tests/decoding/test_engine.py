@@ -144,6 +144,14 @@ def test_a_stream_gets_a_token_in_every_step_of_a_long_prefill(model, vocabulary
     assert [[output.job_id for output in engine.step()] for _ in range(20)] == [[0]] * 20
 
 
+def test_a_short_request_does_not_wait_for_a_long_prompt(model, vocabulary):
+    engine = make_engine(model, vocabulary, max_step_tokens=32)
+    engine.add(0, Job(list(range(1000)), 1, GREEDY))
+    engine.step()
+    engine.add(1, Job([5, 6], 1, GREEDY))
+    assert [output.job_id for output in engine.step()] == [1]
+
+
 def test_cancelling_returns_the_pages(model, vocabulary):
     engine = make_engine(model, vocabulary, max_num_seqs=1)
     num_pages = engine.pool.num_available

@@ -67,13 +67,16 @@ def test_when_the_engine_dies_streams_get_an_error_and_the_process_fails(random_
 def test_a_client_that_stops_reading_loses_its_place(random_model_folder):
     body = json.dumps(LONG | {"n": 128, "max_tokens": None, "logprobs": True, "top_logprobs": 20}).encode()
     head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
-    with serving(random_model_folder, "--client-timeout", 1, OMP_NUM_THREADS="1") as server, socket.socket() as stalled:
+    flags = ["--client-timeout", 1, "--max-reply-tokens", 200_000]
+    with serving(random_model_folder, *flags, OMP_NUM_THREADS="1") as server, socket.socket() as stalled:
         stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
         stalled.connect(("127.0.0.1", urlsplit(server.url).port))
         stalled.sendall(head.encode() + body)
         wait_until(lambda: server.metric("num_requests_running") > 0)
         wait_until(lambda: server.metric("kv_cache_usage_perc") == 0)
-        assert server.metric("request_success_total") == 0 and "Traceback" not in server.log
+        assert server.metric("request_success_total") == server.metric("request_failure_total") == 0
+        assert "Traceback" not in server.log
+        assert "--max-reply-tokens" in server.post(json.loads(body) | {"stream": False}).json()["error"]["message"]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,11 @@ from urllib.parse import urlsplit
 
 import httpx
 import pytest
+from pydantic import ValidationError
 
+from server.errors import StartError
+from server.openai.chat_request import ChatRequest
+from server.options import parse_options
 from tests.servers import serving, tool, user, wait_until
 
 HELLO = {"messages": user("Hi"), "max_tokens": 2}
@@ -89,3 +93,17 @@ def test_a_client_that_stops_sending_is_dropped(strict):
     with socket.create_connection(("127.0.0.1", urlsplit(strict.url).port), timeout=30) as connection:
         connection.sendall(b"POST /tokenize HTTP/1.1\r\nHost: x\r\nx-api-key: one\r\nContent-Length: 9\r\n\r\n{")
         assert connection.recv(100).startswith(b"HTTP/1.1 408")
+
+
+def test_a_list_of_bad_items_costs_one_error():
+    with pytest.raises(ValidationError) as raised:
+        ChatRequest.model_validate(
+            {"messages": [{"role": "user", "tool_calls": [0] * 9}] * 9, "logit_bias": {"a": 1, "b": 1}}
+        )
+    assert raised.value.error_count() == 2
+
+
+def test_a_second_key_is_never_taken_for_the_model():
+    assert parse_options(["--api-key", "one", "some/model"]).api_key == ["one"]
+    with pytest.raises(StartError, match="repeat --api-key"):
+        parse_options(["--api-key", "one", "two"])

@@ -82,7 +82,10 @@ def test_the_three_protocols_give_one_prompt_and_the_same_calls(granite):
     )
     blocks = [{"type": "text", "text": text} for text in ("x-anthropic-billing-header: cch=1;", system)]
     message = create(
-        granite, system=blocks, messages=user(question), tools=[WEATHER, {"type": "bash_20250124", "name": "bash"}]
+        granite,
+        system=blocks,
+        messages=user(question),
+        tools=[WEATHER, {"type": "web_search_20250305", "name": "web_search"}],
     )
     arguments = [json.loads(call.function.arguments) for call in chat.choices[0].message.tool_calls]
     assert arguments == [json.loads(item.arguments) for item in response.output] == [b.input for b in message.content]

@@ -20,6 +20,8 @@ def test_affinity_follows_tools_and_instructions():
     assert key(tools=[tool("a")], messages=user("One")) != key(tools=[tool("b")], messages=user("One"))
     assert key(messages=rules + user("One")) == key(messages=rules + user("Two")) != key(messages=user("One"))
     assert key(messages=user("One")) == key(messages=user("One") + user("Two")) != key(messages=user("Two"))
+    bills = [[{"text": f"x-anthropic-billing-header: {n}"}, {"text": "Be brief."}] for n in range(2)]
+    assert key(system=bills[0], messages=user("One")) == key(system=bills[1], messages=user("Two")) != ""
     assert affinity(b"[") == affinity(b"[]") == key(messages=7) == ""
 
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from decoding.constraints.lark import literal
 
-BARE_KEY = r"[A-Za-z0-9_.$@-]+"
+BARE_KEY = r"[\w.$@-]+"
+BARE_FREE_KEY = r"[A-Za-z0-9_.$@-]+"  # all of Unicode's letters would make the masks slow
 PYTHON_WORDS = {"true": "True", "false": "False", "null": "None"}
 XML_KEY_START, XML_KEY_END, XML_VALUE_END, XML_END = "<parameter=", ">\n", "\n</parameter>\n", "</function>"
 
@@ -21,6 +22,10 @@ class Frame(NamedTuple):
     after: str
     quote: str  # escaped as JSON escapes a double quote; without one, nothing is escaped
     is_bare: bool = False  # takes only what matches BARE_KEY
+
+    @property
+    def is_raw(self) -> bool:
+        return not (self.quote or self.is_bare)
 
     def spell(self, text: str) -> str:
         if self.quote == '"':

@@ -163,7 +163,13 @@ class Planner:
     def _fill(self, value: Value, node: Node, level: Level, *, is_arguments: bool = False) -> None:
         listed: list[str] = []
         path = ""
-        for shape in self._settled(node, is_arguments=is_arguments):
+        shapes = self._settled(node, is_arguments=is_arguments)
+        if level.value_end and any(isinstance(shape, Object | Array) for shape in shapes):
+            # A raw string that may begin with a bracket takes the lexer with it, so it must admit the whole container.
+            strings = [shape for shape in shapes if isinstance(shape, String) and shape.values is None]
+            value.notes += [Note(shape.path, "type") for shape in strings]
+            shapes = [String() if shape in strings else shape for shape in shapes]
+        for shape in shapes:
             if isinstance(shape, Object | Array):
                 inner = self._top if is_arguments else self._nested
                 container = self._object(shape, inner) if isinstance(shape, Object) else self._array(shape)

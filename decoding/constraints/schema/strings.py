@@ -1,13 +1,14 @@
 """Terminals for strings and keys."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
 from decoding.constraints.lark import literal
 from decoding.constraints.schema import charsets, limits
 from decoding.constraints.schema.formats import FORMAT_PATTERNS
-from decoding.constraints.schema.notation import BARE_KEY, JSON_STRING, Frame, spellings
+from decoding.constraints.schema.notation import BARE_FREE_KEY, JSON_STRING, Frame, spellings
 from decoding.constraints.schema.patterns import Language, any_text, repeat_counts, translate
 from decoding.constraints.schema.probe import has_match
 from decoding.constraints.schema.reports import Note
@@ -24,6 +25,8 @@ _LOOSE_CHARS = {
 }
 # To see that a pattern can reach a minimum length, llguidance walks there, at every step.
 _MAX_PATTERN_MIN_LENGTH = 256
+# A raw string's end is spelled in ordinary characters, and counting far beside that runs llguidance out of fuel.
+_MAX_RAW_COUNT = 64
 
 
 def one_of(texts: Iterable[str], frames: tuple[Frame, ...]) -> str:
@@ -60,6 +63,10 @@ class StringWriter:
         notes += [Note(shape.path, keyword) for keyword in dropped if found]
         if not (found and terminal):
             return None
+        if frames[0].is_raw:
+            kept_tests = [test._replace(is_relaxed=True) if _counts_far(test) else test for test in kept_tests]
+            if kept.low > _MAX_RAW_COUNT or _MAX_RAW_COUNT < kept.high < math.inf or any(map(_counts_far, kept_tests)):
+                notes.append(Note(shape.path, "maxLength"))
         framed = " | ".join(filter(None, (_terminal(kept, kept_tests, frame) for frame in frames)))
         self._as_json[framed] = terminal
         return framed
@@ -94,6 +101,11 @@ def _language(test: Test, quote: str) -> Language:
     return translate(pattern, quote, to_exclude=not test.expected, relaxed=test.is_relaxed)
 
 
+def _counts_far(test: Test) -> bool:
+    pattern = test.argument if test.keyword == "pattern" else FORMAT_PATTERNS.get(test.argument, "")
+    return test.expected and any(int(count) > _MAX_RAW_COUNT for count in re.findall(r"([0-9]{1,9}),?\}", pattern))
+
+
 def _is_plain(shape: String, tests: list[Test]) -> bool:
     """Whether the terminal is known to be cheap and to match something."""
     if not tests:
@@ -109,8 +121,9 @@ def _terminal(shape: String, tests: list[Test], frame: Frame) -> str | None:
     low, high = max(shape.low, shortest), min(shape.high, longest)
     if low > high or low > limits.MAX_COUNT:
         return None
-    if high > limits.MAX_COUNT:
+    if high > (_MAX_RAW_COUNT if frame.is_raw else limits.MAX_COUNT):
         high = math.inf
+    low = min(low, _MAX_RAW_COUNT) if frame.is_raw else low
     counts = repeat_counts(low, high)
     if len(wanted) == 1 and wanted[0].repeated:
         parts = [f"/(?:{wanted[0].repeated}){counts}/"]
@@ -123,10 +136,16 @@ def _terminal(shape: String, tests: list[Test], frame: Frame) -> str | None:
             parts.append(f"/{char}{counts}/")
     parts += [f"~{_language(test, frame.quote).terminal}" for test in tests if not test.expected]
     if frame.is_bare:
-        parts.append(f"/{BARE_KEY}/")
+        parts.append(f"/{BARE_FREE_KEY}/")
     terminal = f"{literal(frame.before)} ({' & '.join(parts)}) {literal(frame.after)}"
-    if not (frame.quote or frame.is_bare):
+    if frame.is_raw:
         # With no escapes, the string ends wherever its frame's end is first spelled.
         terminal = f"({terminal}) & ~(/(?s:.*)/ {literal(frame.after)} /(?s:.+)/)"
+    if frame.after.startswith("\n"):
+        # An empty value may share its one line break with the key, and must not swallow what follows.
+        closing = literal(frame.after[1:])
+        terminal = f"(({terminal}) & ~({closing} /(?s:.*)/))" + f" | {closing}" * (
+            not low and not tests and "" not in shape.excluded_values
+        )
     excluded = " | ".join(literal(frame.spell(text)) for text in shape.excluded_values)
     return f"({terminal}) & ~({excluded})" if excluded else terminal
