@@ -18,7 +18,8 @@ from typing import Any
 
 from transformers import AutoTokenizer
 
-from decoding.constraints.constraint import GrammarError
+from decoding.constraints.constraint import Constraint, GrammarError
+from decoding.constraints.engines import writer_factory
 from decoding.constraints.lark import LarkBuilder, literal
 from decoding.constraints.matcher import Matcher
 from decoding.constraints.schema import Schema, SchemaError
@@ -40,7 +41,7 @@ class Outcome:
         return not (self.refusal or self.num_rejected_valid or self.num_accepted_invalid)
 
 
-def is_allowed(matcher: Matcher, text: str, vocabulary: Vocabulary, mask_us: list[float]) -> bool:
+def is_allowed(matcher: Constraint, text: str, vocabulary: Vocabulary, mask_us: list[float]) -> bool:
     for token_id in [*vocabulary.encode(text), min(vocabulary.end_ids)]:
         start = time.perf_counter()
         mask = matcher.mask()
@@ -53,14 +54,14 @@ def is_allowed(matcher: Matcher, text: str, vocabulary: Vocabulary, mask_us: lis
     return True
 
 
-def run_schema(row: dict[str, Any], vocabulary: Vocabulary) -> Outcome:
+def run_schema(row: dict[str, Any], vocabulary: Vocabulary, engine: str) -> Outcome:
     outcome = Outcome()
     try:
         start = time.perf_counter()
-        schema, builder = Schema(row["schema"], closed=False), LarkBuilder()
-        matcher = Matcher.compile(builder.build(schema.add_to(builder)), vocabulary) if schema.is_satisfiable else None
+        schema, writer = Schema(row["schema"], closed=False), writer_factory(engine, vocabulary)()
+        matcher = writer.compile(writer.value(schema)) if schema.is_satisfiable else None
         outcome.compile_ms = (time.perf_counter() - start) * 1e3
-        outcome.needs_check = schema.needs_check
+        outcome.needs_check = not writer.enforces(schema)
         for test in row["tests"]:
             text = json.dumps(test["data"], ensure_ascii=False)
             allowed = matcher is not None and is_allowed(matcher.copy(), text, vocabulary, outcome.mask_us)
@@ -83,12 +84,12 @@ def median_and_p99(samples: list[float]) -> dict[str, float]:
     return {"median": round(statistics.median(ordered), 1), "p99": round(ordered[len(ordered) * 99 // 100], 1)}
 
 
-def measure_schemas(rows: list[dict[str, Any]], vocabulary: Vocabulary) -> dict[str, Any]:
+def measure_schemas(rows: list[dict[str, Any]], vocabulary: Vocabulary, engine: str = "llguidance") -> dict[str, Any]:
     outcomes = []
     for row in rows:
         if takes_format_as_annotation(row):
             continue
-        outcomes.append(outcome := run_schema(row, vocabulary))
+        outcomes.append(outcome := run_schema(row, vocabulary, engine))
         if not outcome.passes:
             counts = f"{outcome.num_rejected_valid} valid rejected, {outcome.num_accepted_invalid} invalid accepted"
             print(f"{row['id']}: {outcome.refusal or counts}", flush=True)
@@ -126,14 +127,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("file", type=Path)
     parser.add_argument("--tokenizer", default="ibm-granite/granite-4.0-350m")
+    parser.add_argument("--engine", default="llguidance", choices=["llguidance", "outlines"])
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="take only every Nth line")
     options = parser.parse_args()
     tokenizer = AutoTokenizer.from_pretrained(options.tokenizer)
     vocabulary = Vocabulary(tokenizer.backend_tokenizer, [tokenizer.eos_token_id], len(tokenizer))
-    rows = [json.loads(line) for line in options.file.read_bytes().splitlines() if line.strip()]
+    rows = [json.loads(line) for line in options.file.read_bytes().splitlines() if line.strip()][:: options.every]
     if rows and "tools" in rows[0]:
         print(json.dumps({r.get("server", i): measure_tools(r["tools"], vocabulary) for i, r in enumerate(rows)}))
     else:
-        print(json.dumps(measure_schemas(rows, vocabulary)))
+        print(json.dumps(measure_schemas(rows, vocabulary, options.engine)))
 
 
 if __name__ == "__main__":

@@ -106,8 +106,9 @@ class Scheduler:
     def _may_overtake(self, running: Sequence) -> bool:
         if not self.waiting or len(self.running) >= self._max_num_seqs:
             return False
-        newcomer, ahead = self.waiting[0], slice(running.num_computed, running.num_computed + self._max_step_tokens)
-        has_room = len(newcomer.token_ids) <= self._pool.num_available * self._pool.page_size
+        start, size = running.table.num_published * self._pool.page_size, self._pool.page_size
+        newcomer, ahead = self.waiting[0], slice(start, start + size)
+        has_room = len(newcomer.token_ids) <= self._pool.num_available * size
         return has_room and newcomer.token_ids[ahead] != running.token_ids[ahead]
 
     def _admit(self, planned: list[tuple[Sequence, int]]) -> Sequence | None:
