@@ -98,6 +98,7 @@ def _prepare_for_cpu(model: Any, cpu_mode: CpuMode) -> None:
     # Activations are fp32 on the CPU. Embedding tables and experts are large, so they keep their type.
     for module in model.modules():
         if isinstance(module, nn.Embedding):
+            module.weight.data = module.weight.data.clone()  # or it would keep the whole checkpoint's file mapped
             module.register_forward_hook(_as_float)
         elif type(module).__name__.endswith("Experts") and list(module.parameters(recurse=False)):
             module.register_forward_pre_hook(_in_weight_type)
