@@ -10,6 +10,8 @@ _MIN_SPARE_TOKENS = 96
 # A conversation's next prompt may leave out the last tokens of this one, such as an opened reasoning block.
 _UNSTABLE_TOKENS = 12
 _LONG_PROMPT_STEPS = 2
+# At about this position, a token's attention costs as much as the rest of its work.
+_COSTLY_POSITION = 4096
 
 
 class Scheduler:
@@ -60,6 +62,8 @@ class Scheduler:
             is_long = sequence.num_needed - sequence.num_computed > _LONG_PROMPT_STEPS * self._max_step_tokens
             # A long prompt leaves half of the step to a newcomer that has nothing to gain by waiting for it.
             share = -(-budget // 2) if is_long and not queue and self._may_overtake(sequence) else budget
+            if planned and sequence.num_computed > _COSTLY_POSITION:  # or others would wait ever longer for each step
+                share = min(share, -(-self._max_step_tokens * _COSTLY_POSITION // sequence.num_computed))
             stop = min(sequence.num_needed, sequence.num_computed + share, *later)
             budget -= stop - sequence.num_computed
             planned.append((sequence, stop))

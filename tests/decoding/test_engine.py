@@ -144,6 +144,16 @@ def test_a_stream_gets_a_token_in_every_step_of_a_long_prefill(model, vocabulary
     assert [[output.job_id for output in engine.step()] for _ in range(20)] == [[0]] * 20
 
 
+def test_deep_in_a_prompt_steps_shrink_for_the_streams_beside_it(model, vocabulary):
+    engine = make_engine(model, vocabulary, uses_drafts=False)
+    engine.add(0, Job([5], 200, GREEDY))
+    engine.add(1, Job(list(range(9000)), 1, GREEDY))
+    while engine.counts.computed_tokens < 8300:
+        before = engine.counts.computed_tokens
+        engine.step()
+    assert engine.counts.computed_tokens - before < 135
+
+
 def test_a_short_request_does_not_wait_for_a_long_prompt(model, vocabulary):
     engine = make_engine(model, vocabulary, max_step_tokens=32)
     engine.add(0, Job(list(range(1000)), 1, GREEDY))
