@@ -154,6 +154,7 @@ def test_the_printed_curl_command_makes_a_call(granite):
     assert reply["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"] == '{"city": "Oslo"}'
 
 
+@pytest.mark.slow
 def test_a_template_without_tools_gets_the_built_in_one():
     with serving(SMOLLM) as server:
         request = {"messages": user("Weather in Oslo?"), "tools": [WEATHER], "parallel_tool_calls": False}
@@ -165,6 +166,7 @@ def test_a_template_without_tools_gets_the_built_in_one():
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the shared cases")
+@pytest.mark.slow
 def test_reported_cases(granite):
     command = [
         sys.executable,
