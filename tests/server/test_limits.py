@@ -14,6 +14,8 @@ from server.openai.chat_request import ChatRequest
 from server.options import parse_options
 from tests.servers import serving, tool, user, wait_until
 
+pytestmark = pytest.mark.slow
+
 HELLO = {"messages": user("Hi"), "max_tokens": 2}
 ENDLESS = HELLO | {"max_tokens": None, "ignore_eos": True}
 KEY, OTHER_KEY = {"Authorization": "Bearer one"}, {"x-api-key": "two"}

@@ -7,6 +7,8 @@ import pytest
 
 from tests.servers import serving, strict_json, tool, user
 
+pytestmark = pytest.mark.slow
+
 BASE = {"messages": user("Go."), "max_tokens": 80}
 CHOICES = ["yes", "yes, but", 'a "b" | (c)*', "né\n", "<tool_call>"]
 ORDER = {

@@ -5,6 +5,8 @@ import pytest
 
 from tests.servers import serving, tool, user
 
+pytestmark = pytest.mark.slow
+
 FORCED = {"messages": user("Go."), "tools": [tool("ring")], "tool_choice": "required", "parallel_tool_calls": False}
 
 
