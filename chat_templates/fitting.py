@@ -25,7 +25,7 @@ def fitted(messages: list[Json], tools: list[Json] | None, traits: Traits) -> tu
         start = int(messages[0]["role"] == "system")
         if [message["role"] for message in messages[start : start + 1]] != ["user"]:
             messages = [*messages[:start], {"role": "user", "content": _FILLER}, *messages[start:]]
-    result: list[Json] = []
+    turns: list[list[Json]] = []
     for index, message in enumerate(messages):
         if message["role"] == "system":
             is_shown = traits.shows_system if messages[-1]["role"] == "user" else traits.shows_system_in_any_turn
@@ -35,10 +35,11 @@ def fitted(messages: list[Json], tools: list[Json] | None, traits: Traits) -> tu
             message = _as_user(message)
         elif "tool_calls" in message and not _is_shown_whole(message, traits):
             message = _with_written_calls(message, traits)
-        if index and message["role"] == result[-1]["role"] == "user" != messages[index - 1]["role"]:
-            message = _merged(result.pop(), message)
-        result.append(message)
-    return result, tools
+        if index and message["role"] == turns[-1][0]["role"] == "user" != messages[index - 1]["role"]:
+            turns[-1].append(message)
+        else:
+            turns.append([message])
+    return list(map(_merged, turns)), tools
 
 
 def regularized(messages: list[Json]) -> list[Json]:
@@ -46,27 +47,30 @@ def regularized(messages: list[Json]) -> list[Json]:
 
     The user speaks first and the two sides take turns, not counting calls and results. Ids have nine characters.
     """
-    result = messages[:1] if messages[0]["role"] == "system" else []
+    turns = [messages[:1]] if messages[0]["role"] == "system" else []
     last_speaker = "assistant"
-    for message in messages[len(result) :]:
-        follows_calls = bool(result) and (result[-1]["role"] == "tool" or "tool_calls" in result[-1])
+    for message in messages[len(turns) :]:
+        last = turns[-1][0] if turns else {"role": "system"}
+        follows_calls = last["role"] == "tool" or "tool_calls" in last
         if message["role"] == "system" or (message["role"] == "tool" and not follows_calls):
             message = _as_user(message)
         role = message["role"]
         if role == "tool":
-            result.append(message | {"tool_call_id": _short_id(message["tool_call_id"])})
+            turns.append([message | {"tool_call_id": _short_id(message["tool_call_id"])}])
         elif "tool_calls" in message:
-            if not result or result[-1]["role"] == "system":
-                result.append({"role": (last_speaker := "user"), "content": _FILLER})
-            result.append(message | {"tool_calls": [c | {"id": _short_id(c["id"])} for c in message["tool_calls"]]})
-        elif result and result[-1]["role"] == role and not follows_calls:
-            result.append(_merged(result.pop(), message))
+            if last["role"] == "system":
+                turns.append([{"role": (last_speaker := "user"), "content": _FILLER}])
+            turns.append([message | {"tool_calls": [c | {"id": _short_id(c["id"])} for c in message["tool_calls"]]}])
+        elif last["role"] == role and not follows_calls:
+            turns[-1].append(message)
         else:
             if role == last_speaker:
-                result.append({"role": "assistant" if role == "user" else "user", "content": _FILLER})
-            result.append(message | {"content": message["content"] or _FILLER})
+                turns.append([{"role": "assistant" if role == "user" else "user", "content": _FILLER}])
+            turns.append([message | {"content": message["content"] or _FILLER}])
             last_speaker = role
-    return [*result, {"role": "user", "content": _FILLER}] if result[-1]["role"] == "system" else result
+    if turns[-1][0]["role"] == "system":
+        turns.append([{"role": "user", "content": _FILLER}])
+    return list(map(_merged, turns))
 
 
 def _is_shown_whole(message: Json, traits: Traits) -> bool:
@@ -86,8 +90,9 @@ def _as_user(message: Json) -> Json:
     return {"role": "user", "content": content}
 
 
-def _merged(first: Json, second: Json) -> Json:
-    return first | second | {"content": f"{first['content']}\n\n{second['content']}"}
+def _merged(messages: list[Json]) -> Json:
+    fields = {key: value for message in messages for key, value in message.items()}
+    return fields | {"content": "\n\n".join(message["content"] for message in messages)}
 
 
 def _short_id(call_id: str) -> str:
