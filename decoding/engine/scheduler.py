@@ -58,13 +58,7 @@ class Scheduler:
             and not (planned and self._suspects)
             and (sequence := queue.popleft() if queue else self._admit(planned))
         ):
-            later = [at for at in self.snapshot_positions(sequence) if at > sequence.num_computed]
-            is_long = sequence.num_needed - sequence.num_computed > _LONG_PROMPT_STEPS * self._max_step_tokens
-            # A long prompt leaves half of the step to a newcomer that has nothing to gain by waiting for it.
-            share = -(-budget // 2) if is_long and not queue and self._may_overtake(sequence) else budget
-            if planned and sequence.num_computed > _COSTLY_POSITION:  # or others would wait ever longer for each step
-                share = min(share, -(-self._max_step_tokens * _COSTLY_POSITION // sequence.num_computed))
-            stop = min(sequence.num_needed, sequence.num_computed + share, *later)
+            stop = self._stop(sequence, budget, is_first=not planned, is_last=not queue)
             budget -= stop - sequence.num_computed
             planned.append((sequence, stop))
             # Published before they are computed, so that requests which arrive together share one prefill.
@@ -79,6 +73,17 @@ class Scheduler:
             return ()
         stable = sequence.num_prompt_tokens - _UNSTABLE_TOKENS
         return sequence.table.num_shared_tokens, stable - stable % self._pool.page_size
+
+    def _stop(self, sequence: Sequence, budget: int, is_first: bool, is_last: bool) -> int:
+        """How far a sequence gets in a step that has `budget` tokens left."""
+        start = sequence.num_computed
+        is_long = sequence.num_needed - start > _LONG_PROMPT_STEPS * self._max_step_tokens
+        # A long prompt leaves half of the step to a newcomer that has nothing to gain by waiting for it.
+        share = -(-budget // 2) if is_long and is_last and self._may_overtake(sequence) else budget
+        if not is_first and start > _COSTLY_POSITION:  # or others would wait ever longer for each step
+            share = min(share, -(-self._max_step_tokens * _COSTLY_POSITION // start))
+        snapshots = [at for at in self.snapshot_positions(sequence) if at > start]
+        return min(sequence.num_needed, start + share, *snapshots)
 
     def _make_room(self) -> None:
         index = 0
