@@ -1,7 +1,8 @@
 """Turns whatever a request raises into an error for its client."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from chat_templates.request import RequestError
 from decoding.constraints.constraint import GrammarError
@@ -12,6 +13,15 @@ logger = logging.getLogger(__name__)
 
 # A protocol's names for a RequestError's subjects, where they differ. "schema" is one tool's, with {} for its index.
 Params = Mapping[str, str]
+
+
+@contextmanager
+def api_errors(params: Params) -> Iterator[None]:
+    """For work whose errors blame a field that the protocol has its own name for."""
+    try:
+        yield
+    except Exception as error:
+        raise as_api_error(error, params) from error
 
 
 def as_api_error(error: Exception, params: Params | None = None) -> ApiError:

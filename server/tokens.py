@@ -4,9 +4,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field, model_validator
 
-from chat_templates.request import RequestError
 from server.body import read_body, takes
-from server.failures import as_api_error
+from server.failures import api_errors
 from server.openai.chat_request import ChatMessage, ChatRequest
 from server.openai.chat_translate import CHAT_PARAMS, turn_request
 from server.service import TurnService
@@ -44,18 +43,14 @@ def token_routes(service: TurnService, settings: ApiSettings) -> APIRouter:
     @router.post("/tokenize", openapi_extra=takes(TokenizeRequest))
     async def tokenize(request: Request) -> Response:
         body = await read_body(request, TokenizeRequest, settings.limits)
-        try:
+        with api_errors(CHAT_PARAMS if body.messages else {"messages": "prompt"}):
             token_ids = await preparer.off_loop(encode, body)
-        except RequestError as error:
-            raise as_api_error(error, CHAT_PARAMS if body.messages else {"messages": "prompt"}) from None
         return JSONResponse({"count": len(token_ids), "max_model_len": preparer.max_length, "tokens": token_ids})
 
     @router.post("/detokenize", openapi_extra=takes(DetokenizeRequest))
     async def detokenize(request: Request) -> Response:
         body = await read_body(request, DetokenizeRequest, settings.limits)
-        try:
+        with api_errors({"messages": "tokens"}):
             return JSONResponse({"prompt": await preparer.off_loop(decode, body)})
-        except RequestError as error:
-            raise as_api_error(error, {"messages": "tokens"}) from None
 
     return router

@@ -3,11 +3,10 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
-from chat_templates.request import RequestError
 from server.anthropic.messages_request import MessagesRequest
 from server.anthropic.messages_translate import messages_order
 from server.body import read_body, takes
-from server.failures import as_api_error
+from server.failures import api_errors
 from server.responding import respond
 from server.service import TurnService
 from server.settings import ApiSettings
@@ -24,10 +23,8 @@ def anthropic_routes(service: TurnService, settings: ApiSettings) -> APIRouter:
     @router.post("/count_tokens", openapi_extra=takes(MessagesRequest))
     async def count_tokens(request: Request) -> Response:
         order = messages_order(await read_body(request, MessagesRequest, settings.limits), settings)
-        try:
+        with api_errors(order.params):
             prompt = await preparer.off_loop(preparer.template.render, order.request)
-        except RequestError as error:
-            raise as_api_error(error, order.params) from error
         return JSONResponse({"input_tokens": len(prompt.token_ids)})
 
     return router
