@@ -17,3 +17,8 @@ def tokenizer():
 @pytest.fixture(scope="session")
 def vocabulary(tokenizer):
     return Vocabulary(tokenizer.backend_tokenizer, [tokenizer.eos_token_id], len(tokenizer))
+
+
+@pytest.fixture(scope="session")
+def few_tokens(tokenizer):
+    return Vocabulary(tokenizer.backend_tokenizer, [tokenizer.eos_token_id], 500)

@@ -57,11 +57,7 @@ def prepare_model(model: Any, device: torch.device, cpu_mode: CpuMode = "kernels
 
 
 def eager_runner(model: Any, num_tokens: int, pool_bytes: int | None) -> EagerRunner:
-    if any(type(module).__name__ == "KernelLayer" for module in model.modules()):
-        from decoding.model.cpu.layers import KernelRunner
-
-        return KernelRunner(model, num_tokens, pool_bytes)
-    return EagerRunner(model, num_tokens, pool_bytes)
+    return getattr(model, "runner_class", EagerRunner)(model, num_tokens, pool_bytes)
 
 
 def _suits_kernels(model: Any, width_unit: int) -> bool:
@@ -76,7 +72,7 @@ def _suits_kernels(model: Any, width_unit: int) -> bool:
 
 
 def _use_kernels(model: Any, cpu_mode: CpuMode) -> None:
-    from decoding.model.cpu.layers import KernelLayer
+    from decoding.model.cpu.layers import KernelLayer, KernelRunner
     from decoding.model.cpu.matmul import PackedLinear
 
     pack = PackedLinear
@@ -85,7 +81,7 @@ def _use_kernels(model: Any, cpu_mode: CpuMode) -> None:
 
         pack = Int8Linear
     replace_modules(model, lambda module: KernelLayer(module, mlp, pack) if (mlp := dense_mlp(module)) else module)
-    model.lm_head = pack(model.lm_head)
+    model.lm_head, model.runner_class = pack(model.lm_head), KernelRunner
 
 
 def _prepare_for_cpu(model: Any, cpu_mode: CpuMode) -> None:

@@ -11,7 +11,6 @@ from decoding.model.linears import pack_linear
 from decoding.model.loading import load_checkpoint
 from decoding.model.modules import UnsupportedModelError
 from decoding.sampling import Sampling
-from decoding.vocabulary import Vocabulary
 from tests.models import generate, make_engine, prepared, run_jobs, tiny_model
 
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
@@ -46,11 +45,6 @@ RECURRENT = {
         "shared_intermediate_size": 32,
     },
 }
-
-
-@pytest.fixture(scope="module")
-def few_tokens(tokenizer):
-    return Vocabulary(tokenizer.backend_tokenizer, [tokenizer.eos_token_id], 500)
 
 
 @pytest.mark.parametrize("model_type", ARCHITECTURES)

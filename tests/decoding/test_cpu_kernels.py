@@ -9,7 +9,6 @@ from decoding.job import Job
 from decoding.model.cpu import has_kernels
 from decoding.model.sampler import SamplingError
 from decoding.sampling import Sampling
-from decoding.vocabulary import Vocabulary
 from tests.models import make_engine, prepared, run_jobs, tiny_model
 
 pytestmark = pytest.mark.skipif(not has_kernels(), reason="needs AVX-512 BF16")
@@ -29,11 +28,6 @@ ARCHITECTURES = {
         "attention_multiplier": 0.2,
     },
 }
-
-
-@pytest.fixture(scope="module")
-def few_tokens(tokenizer):
-    return Vocabulary(tokenizer.backend_tokenizer, [tokenizer.eos_token_id], 500)
 
 
 @pytest.fixture(autouse=True)
