@@ -21,6 +21,7 @@ class CallGrammar:
         self._writer = writer
         self._is_parallel = is_parallel
         self._names = list(schemas)
+        self._tags = [*(opener.text for opener in calls.openers), *(calls.unmarked.openers if calls.unmarked else ())]
         values = {n: {name: writer.value(schema, n) for name, schema in schemas.items()} for n in calls.notations}
         self._rests = {form: self._rest(form, values[form.syntax.notation]) for form in calls.format.forms}
 
@@ -41,20 +42,22 @@ class CallGrammar:
         if form := self._calls.unmarked:
             # An opener with no declared name behind it was only text, which goes on.
             names = [form.name.format(name) for name in self._names]
-            opened = f"{self._writer.text_through(form.openers)} {self._writer.text_through(form.openers, names)}*"
+            first, later = (self._writer.text_through(form.openers, self._tags, starts) for starts in ([], names))
+            opened = f"{first} {later}*"
             later_call, later_text = self._text_and_call(bad_starts=names)
             call, text = f"{call} | {opened} ({self._rests[form]} | {later_call})", f"({text} | {opened} {later_text})"
         return f"({call})* {text}" if self._is_parallel else f"{call} | {text}"
 
     def _text_and_call(self, bad_starts: list[str]) -> tuple[str, str]:
         """Text that leads to a marker's call, and text that ends the turn."""
-        writer, calls = self._writer, self._calls
-        tags = [*(opener.text for opener in calls.openers), *(calls.unmarked.openers if calls.unmarked else ())]
+        writer, tags = self._writer, self._tags
         text = writer.text_without(tags, bad_starts)
         options = []
-        for opener in calls.openers:
-            is_text = opener.token_id is None
-            lead = writer.text_through([opener.text], bad_starts) if is_text else f"{text} {opener.write(writer)}"
+        for opener in self._calls.openers:
+            if opener.token_id is None:
+                lead = writer.text_through([opener.text], tags, bad_starts)
+            else:
+                lead = f"{text} {opener.write(writer)}"
             options.append(f"{lead} {self._after(opener, may_be_empty=True)}")
         return " | ".join(options), text
 

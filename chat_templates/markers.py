@@ -28,7 +28,7 @@ class Marker:
     def write_after_text(self, writer: GrammarWriter) -> str:
         """Free text, maybe none, and then this marker."""
         if self.token_id is None:
-            return writer.text_through([self.text])
+            return writer.text_through([self.text], [self.text])
         return f"{writer.text_without([self.text])} {self.write(writer)}"
 
 

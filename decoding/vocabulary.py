@@ -17,6 +17,8 @@ _CONTROL_SHAPE = re.compile(r"<.+>|\[.+\]")
 # A prompt's long parts, such as its tools, mostly come again in the next request.
 _CACHED_PART_LENGTHS = range(1_000, 1_000_000)
 _MAX_CACHED_PARTS = 64
+# Sets of tokens that a mask can admit whole: llguidance's for JSON strings, and one for text in which no tag begins.
+_SLICES = [*LLTokenizer.general_slices(), r'[^"\\\x00-\x1F\x7F<\[{]+']
 
 
 class Vocabulary:
@@ -41,7 +43,7 @@ class Vocabulary:
         self._aliases = re.compile(f"<{self._secret}:[0-9]+>")
         self._encode_cached = lru_cache(_MAX_CACHED_PARTS)(self.encode)
         self.grammar_tokenizer = LLTokenizer(
-            sealed, n_vocab=max(num_logits, tokenizer.get_vocab_size()), eos_token=sorted(self.end_ids)
+            sealed, n_vocab=max(num_logits, tokenizer.get_vocab_size()), eos_token=sorted(self.end_ids), slices=_SLICES
         )
         # What each token adds to a reply: maybe part of a character, and nothing for a special token.
         self.token_bytes = [self.grammar_tokenizer.decode_bytes([i]) for i in range(tokenizer.get_vocab_size())]

@@ -20,7 +20,7 @@ class LarkBuilder:
 
     def __init__(self) -> None:
         self._lines: list[str] = []
-        self._names: dict[tuple[str, str, str], str] = {}
+        self._names: dict[tuple[str, str], str] = {}
         self._num_names = 0
 
     def reserve(self, prefix: str = "r") -> str:
@@ -31,18 +31,18 @@ class LarkBuilder:
     def define(self, head: str, body: str) -> None:
         self._lines.append(f"{head}: {body}")
 
-    def rule(self, body: str, attributes: str = "") -> str:
-        return self._shared("r", body, attributes)
+    def rule(self, body: str) -> str:
+        return self._shared("r", body)
 
     def terminal(self, body: str) -> str:
-        return self._shared("T", body, "")
+        return self._shared("T", body)
 
     def build(self, start: str) -> str:
         return "\n".join([f"start: {start}", *self._lines, ""])
 
-    def _shared(self, prefix: str, body: str, attributes: str) -> str:
-        key = (prefix, body, attributes)
+    def _shared(self, prefix: str, body: str) -> str:
+        key = (prefix, body)
         if key not in self._names:
             self._names[key] = self.reserve(prefix)
-            self.define(self._names[key] + attributes, body)
+            self.define(self._names[key], body)
         return self._names[key]

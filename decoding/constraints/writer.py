@@ -21,8 +21,8 @@ class GrammarWriter(Protocol):
     def text_without(self, tags: Sequence[str], bad_starts: Sequence[str] = ()) -> str:
         """Free text, maybe none, that spells none of the tags and begins with none of `bad_starts`."""
 
-    def text_through(self, tags: Sequence[str], bad_starts: Sequence[str] = ()) -> str:
-        """Free text up to and including the first place that spells one of the tags."""
+    def text_through(self, ends: Sequence[str], tags: Sequence[str], bad_starts: Sequence[str] = ()) -> str:
+        """Free text up to and including the first of the tags that it spells, which must be one of `ends`."""
 
     def regex(self, pattern: str) -> str: ...
 

@@ -1,7 +1,10 @@
+import random
+
 import numpy as np
 import pytest
 
 from decoding.constraints.constraint import GrammarError
+from decoding.constraints.guidance import GuidanceWriter
 from decoding.constraints.matcher import Matcher
 
 
@@ -44,3 +47,17 @@ def test_allows_agrees_with_the_mask_for_every_token(vocabulary):
         assert [i for i in range(vocabulary.num_tokens) if matcher.allows(i) != bits[i]] == []
         matcher.consume(step)
         matcher.take_forced()
+
+
+def test_free_text_ends_exactly_where_a_tag_is_spelled(vocabulary):
+    tags, rng, writer = ["<ab>", "<a b", "{b"], random.Random(0), GuidanceWriter(vocabulary)
+    start = writer.compile(f"{writer.text_without(tags)} | {writer.text_through(tags[1:], tags)} {writer.token(0)}")
+    for _ in range(500):
+        text, matcher = "".join(rng.choices(["<", "<a", "a", "b", "b>", " ", "{", "é\n"], k=7)), start.copy()
+        stop, tag = min(((text.find(tag) + len(tag), tag) for tag in tags if tag in text), default=(len(text), None))
+        matcher.consume(vocabulary.encode(text[: stop - 1]))
+        (last_id,) = vocabulary.encode(text[stop - 1])
+        assert bool(matcher.mask()[last_id // 8] >> last_id % 8 & 1) == (tag != tags[0]), text
+        if tag != tags[0]:
+            matcher.consume([last_id])
+            assert matcher.allows(min(vocabulary.end_ids)) == (tag is None), text

@@ -47,8 +47,8 @@ class OutlinesWriter:
             piece = rf"(?:[^\x00{first}{char}][^\x00{first}]*{f'|{char}{piece}' if piece else ''})?"
         return rf"(?:[^\x00{first}]*(?:{first}{piece})*)"
 
-    def text_through(self, tags: Sequence[str], bad_starts: Sequence[str] = ()) -> str:
-        return self.group(self.text_without(tags, bad_starts) + self.literal(tags[0]))
+    def text_through(self, ends: Sequence[str], tags: Sequence[str], bad_starts: Sequence[str] = ()) -> str:
+        return self.group(self.text_without(tags, bad_starts) + self.literal(ends[0]))
 
     def regex(self, pattern: str) -> str:
         try:
