@@ -31,10 +31,10 @@ _TARGETS_MS = {1: 0.7, 64: 8.0}
 
 
 class _CardCost(StepCost):
-    """Sizes drafts as for Llama-3.1-8B on an H100: 5 ms a step, and 32,000 tokens a second beyond that."""
+    """Sizes drafts as an H100 would for Llama-3.1-8B: it adds 5 ms to a step, and a second for 32,000 tokens."""
 
     def record(self, num_tokens: int, seconds: float) -> None:
-        self.fixed_in_tokens = 0.005 * 32_000
+        super().record(num_tokens, seconds + 0.005 + num_tokens / 32_000)
 
 
 class _TimedChoices(ChoiceBuffers):

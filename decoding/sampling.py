@@ -25,6 +25,11 @@ class Sampling:
         return self.temperature < 1e-6
 
     @property
+    def has_cutoffs(self) -> bool:
+        """Without them, a token that wins among all tokens also wins under any mask that allows it."""
+        return not self.is_greedy and bool(self.top_k > 0 or self.top_p < 1 or self.min_p)
+
+    @property
     def has_penalties(self) -> bool:
         return bool(self.frequency_penalty or self.presence_penalty or self.repetition_penalty != 1)
 

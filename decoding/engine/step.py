@@ -31,6 +31,7 @@ class Part:
             choice = Choice(first_row + position - 1 - start, job.sampling, reply_index)
             if position in forks:
                 choice.allowed = forks[position].matcher
+                choice.may_skip_mask = position > self.stop and not job.sampling.has_cutoffs
                 if reply_index < job.min_tokens:
                     choice.banned_ids = sequence.end_ids
                 if has_penalties:
@@ -49,6 +50,9 @@ class Part:
         for fork in self._forks:
             token_id = picks[self._choice_indexes[fork.position]].token_id
             is_guessed = fork.guess is not None and fork.guess.token_id == token_id
+            if not is_guessed and fork.position > self.stop and fork.matcher and not fork.matcher.allows(token_id):
+                sequence.num_computed = fork.position - 1  # picked without its mask: the next step picks again
+                break
             move = fork.move if is_guessed and fork.move else sequence.move(fork.matcher, [token_id], fork.position)
             sequence.num_computed = fork.position
             sequence.apply(move, "drafted" if is_guessed and fork is not self._forks[-1] else "sampled")

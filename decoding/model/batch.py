@@ -40,6 +40,7 @@ class Choice:
     banned_ids: Collection[int] = ()
     context_ids: Sequence[int] = ()  # prompt and reply so far; filled only for penalties
     forced_id: int | None = None  # the token is settled, and only its logprobs are wanted
+    may_skip_mask: bool = False  # the engine checks the pick, and asks again in its next step if it is not allowed
 
 
 @dataclass(slots=True)

@@ -6,7 +6,8 @@ import torch
 
 from decoding.constraints.matcher import Matcher
 from decoding.job import Job
-from decoding.model.sampler import SamplingError
+from decoding.model import runner
+from decoding.model.sampler import HostPicks, SamplingError
 from decoding.sampling import Sampling
 from tests.models import generate, make_engine, prepared, run_jobs, tiny_model
 
@@ -93,6 +94,23 @@ def test_no_optimisation_changes_the_output(model, vocabulary, jobs, plain_resul
         assert [p.chosen for p in result.logprobs] == pytest.approx([p.chosen for p in plain.logprobs], abs=1e-3)
     assert evidence(engine, results)
     assert engine.pool.num_available * engine.pool.page_size == engine.max_length
+
+
+def test_picks_without_their_masks_change_no_output(model, vocabulary, jobs, plain_results, monkeypatch):
+    num_refused = 0
+
+    def picks_without_spare_masks(logits, choices):
+        nonlocal num_refused
+        picks = HostPicks(logits, [replace(c, allowed=None) if c.may_skip_mask else c for c in choices])
+        num_refused += sum(not c.allowed.allows(picks[i].token_id) for i, c in enumerate(choices) if c.allowed)
+        return picks
+
+    monkeypatch.setattr(runner, "HostPicks", picks_without_spare_masks)
+    results = run_jobs(make_engine(model, vocabulary), jobs)
+    for result, plain in zip(results, plain_results, strict=True):
+        assert (result.token_ids, result.finish_reason, result.error) == (plain.token_ids, plain.finish_reason, None)
+        assert [p.chosen for p in result.logprobs] == pytest.approx([p.chosen for p in plain.logprobs], abs=1e-3)
+    assert num_refused > 20
 
 
 def test_logprobs_are_the_models_own_for_forced_tokens_too(model, reference, vocabulary, matcher):

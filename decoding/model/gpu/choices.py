@@ -1,10 +1,12 @@
 """Writes what the sampler reads of each choice, and reads its picks back."""
 
 import bisect
+import contextlib
 import itertools
 import math
 import struct
 from array import array
+from collections.abc import Callable
 from enum import IntEnum
 
 import numpy as np
@@ -107,6 +109,16 @@ class ChoiceBuffers:
                 self._errors[index], record = error, _SKIPPED
             self._bytes[index * _RECORD.size : (index + 1) * _RECORD.size] = record
 
+    def add_spare_masks(self, batch: Batch, has_time: Callable[[], bool]) -> None:
+        """After `write`, the masks that may be skipped: most are never needed, so none may keep the device waiting."""
+        for index, choice in enumerate(batch.choices):
+            if choice.may_skip_mask and choice.allowed is not None:
+                if not has_time():
+                    return
+                with contextlib.suppress(Exception):  # it is raised again if the pick has to be made again
+                    start = self._add_mask(choice.allowed.mask())
+                    self.inputs.on_host[index * RECORD_WORDS + Field.MASK_START] = start
+
     def read(self, batch: Batch) -> DevicePicks:
         results = self.results.on_host[: self.num_choices * RESULT_WORDS].reshape(-1, RESULT_WORDS)
         return DevicePicks(results.copy(), batch.choices, self._errors)
@@ -122,7 +134,7 @@ class ChoiceBuffers:
         return _RECORD.pack(
             -1,
             num_top,
-            0 if choice.allowed is None else self._add_mask(choice.allowed.mask()),
+            0 if choice.allowed is None or choice.may_skip_mask else self._add_mask(choice.allowed.mask()),
             *(self._add_bias(choice, segment_index) if sampling.logit_bias or choice.banned_ids else (0, 0)),
             *(self._add_context(choice, segment_index) if sampling.has_penalties else (0, 0, 0)),
             min(sampling.top_k, self._num_tokens),

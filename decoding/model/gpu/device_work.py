@@ -59,6 +59,10 @@ class DeviceWork:
     def start_sampling(self, choices: ChoiceBuffers) -> None:
         self.sampler.start(choices)
 
+    def is_busy(self) -> bool:
+        """Asks without waiting."""
+        return self._device.type == "cuda" and not torch.cuda.current_stream(self._device).query()
+
     def wait(self) -> None:
         if self._device.type == "cuda":
             try:

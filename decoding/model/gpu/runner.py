@@ -30,6 +30,7 @@ class GpuRunner:
         try:
             self.work.start_forward(shape)
             self._choices.write(batch)
+            self._choices.add_spare_masks(batch, self.work.is_busy)
             self.work.start_sampling(self._choices)
         finally:
             # Also after a failure: the next step must not write to pinned memory that is still being copied.

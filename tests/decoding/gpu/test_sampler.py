@@ -31,6 +31,7 @@ def both_picks(logits, choices, lengths=None):
     batch = Batch(segments, [replace(choice, row=row) for row, choice in enumerate(choices)])
     sampler.logits.copy_(logits)
     buffers.write(batch)
+    buffers.add_spare_masks(batch, lambda: True)
     sampler.start(buffers)
     if HAS_GPU:
         torch.cuda.synchronize()
@@ -67,7 +68,13 @@ def test_draws_equal_the_hosts(sampling, monkeypatch):
         Only(range(NUM_TOKENS - 9, NUM_TOKENS), NUM_TOKENS),
     ]
     choices = [
-        Choice(0, replace(sampling, seed=rng.getrandbits(64)), rng.randrange(99), filters[index % 3])
+        Choice(
+            0,
+            replace(sampling, seed=rng.getrandbits(64)),
+            rng.randrange(99),
+            filters[index % 3],
+            may_skip_mask=index > 2,
+        )
         for index in range(num_choices)
     ]
     assert_same_tokens(random_logits(num_choices, torch.bfloat16), choices)

@@ -87,6 +87,15 @@ def test_a_step_reads_nothing_back_before_its_one_wait(model_type, monkeypatch):
     assert events == ["upload", *forward, "mask", "mask", "upload", "_pick", "_logprobs", "download", "wait"]
 
 
+def test_masks_that_may_be_skipped_are_built_only_while_the_device_is_busy(monkeypatch):
+    trace, answers = Trace(monkeypatch), iter([True, False])
+    monkeypatch.setattr(DeviceWork, "is_busy", lambda _: next(answers))
+    choices = [Choice(row, Sampling(0), row, trace, may_skip_mask=row > 0) for row in range(4)]
+    with trace:
+        meta_runner(tiny_model(500))[0].run(Batch([Segment([1] * 4, 0, [0])], choices))
+    assert trace.events.count("mask") == 2
+
+
 def test_a_model_that_reads_back_is_noticed_and_the_step_still_waits(monkeypatch):
     trace = Trace(monkeypatch)
     runner, _ = meta_runner(tiny_model(500, rope_parameters={"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}))
