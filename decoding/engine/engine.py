@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from decoding.constraints.constraint import GrammarError
 from decoding.engine.drafter import MAX_DRAFT_TOKENS, Fork, draft
-from decoding.engine.guesser import Experience, Guesser
+from decoding.engine.experience import Experience
+from decoding.engine.guesser import Guesser
 from decoding.engine.pages import PagePool
 from decoding.engine.scheduler import Scheduler
 from decoding.engine.sequence import Sequence

@@ -1,28 +1,24 @@
 """Guesses a reply's next token, from earlier replies and from its own prompt."""
 
 import bisect
+import functools
 import itertools
-from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from decoding.constraints.constraint import Constraint
+from decoding.engine.experience import Counts, Experience, count
 from decoding.engine.prompt_words import PromptWords
 from decoding.engine.sequence import Sequence
-from decoding.vocabulary import Vocabulary
 
-_MAX_TOPICS = 64
-_MAX_CONTEXTS_PER_TOPIC = 8192
-_MAX_FOLLOWERS = 16
 _NUM_RECENT_TOKENS = 8
 _NOVELTY = 2.0
-_SURE = 0.85  # no other source is asked once a guess is this likely
+_SURE = 0.85  # once a guess is this likely, no other source is asked, and being right teaches nothing
 # Lengths in bytes at which a copy is looked for, and how far back.
 _COPY_LENGTHS = (2, 3, 5, 8, 12, 20, 32)
 _COPY_REACH = 32768
 
-# How often each token followed a context.
-_Counts = dict[Hashable, dict[int, int]]
+_Places = tuple[tuple[Counts, Hashable], ...]
 
 
 class Guess(NamedTuple):
@@ -41,39 +37,17 @@ class Context(NamedTuple):
     landmark: tuple[int, ...]
 
 
-class Experience:
-    """What all replies have taught. It changes how fast a reply comes, never what it says."""
-
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self.token_bytes = vocabulary.token_bytes
-        self.token_ids = {
-            text: token_id for token_id, text in enumerate(vocabulary.token_bytes[: vocabulary.num_tokens])
-        }
-        self.shapes = [_shape(text) for text in vocabulary.token_bytes]
-        self.vocabulary = vocabulary
-        # Where a grammar allows this, it allows nearly anything.
-        self.stray_id = vocabulary.encode("~")[-1]
-        self.records: dict[Hashable, tuple[float, float]] = {}  # by kind: (right, all)
-        self._topics: OrderedDict[Hashable, _Counts] = OrderedDict()
-
-    def counts(self, topic: Hashable) -> _Counts:
-        counts = self._topics[topic] = self._topics.pop(topic, {})
-        if len(self._topics) > _MAX_TOPICS:
-            self._topics.popitem(last=False)
-        return counts
-
-
 class Guesser:
     def __init__(self, experience: Experience, sequence: Sequence) -> None:
         self._experience = experience
         self._counts = experience.counts((sequence.job.scope, sequence.job.topic))
         self._habits = experience.counts(sequence.job.scope)  # of all topics: what a new catalog has to go by
         self._token_ids = sequence.token_ids
-        pieces = [experience.token_bytes[token_id] for token_id in sequence.token_ids]
+        pieces = list(map(experience.token_bytes.__getitem__, sequence.token_ids))
         self._text = bytearray().join(pieces)
         self._offsets = [0, *itertools.accumulate(map(len, pieces))]  # where each token starts in the text
         self._reply_start = self._offsets[sequence.num_prompt_tokens]
-        self._words = PromptWords(sequence.job.prompt_ids, experience.vocabulary)
+        self._words = PromptWords(sequence.job.prompt_ids, experience)
         self.context = self.after(Context((), b"", ()), sequence.token_ids[sequence.num_prompt_tokens :])
 
     def after(self, context: Context, token_ids: list[int]) -> Context:
@@ -97,50 +71,46 @@ class Guesser:
         if guess is not None:
             right, total = self._experience.records.get(guess.kind, (0.0, 0.0))
             self._experience.records[guess.kind] = (right * 0.99 + (guess.token_id == token_ids[0]), total * 0.99 + 1)
-        for counts in (self._counts, self._habits):
-            if len(counts) > _MAX_CONTEXTS_PER_TOPIC:
-                for key in list(itertools.islice(counts, _MAX_CONTEXTS_PER_TOPIC // 2)):
-                    del counts[key]
-        for counts, key in self._places(self.context):
-            followers = counts.setdefault(key, {})
-            if token_ids[0] not in followers and len(followers) == _MAX_FOLLOWERS:
-                del followers[min(followers, key=followers.__getitem__)]
-            followers[token_ids[0]] = followers.get(token_ids[0], 0) + 1
+        if guess is None or guess.token_id != token_ids[0] or guess.chance <= _SURE:
+            for counts, key in self._places(self.context):
+                count(counts, key, token_ids[0])
         for token_id in token_ids:
             self._text += self._experience.token_bytes[token_id]
             self._offsets.append(len(self._text))
         self.context = self.after(self.context, token_ids)
 
     def _recall(self, context: Context, matcher: Constraint | None) -> Guess | None:
-        """The likeliest legal token, blending what followed this place as each key sees it."""
+        """The likeliest legal token. Asking the grammar is slow, so at first it is asked only about the favourite."""
+        places = self._places(context)
+        guess = self._blend(context, places, None)
+        if guess is None or matcher is None or matcher.allows(guess.token_id):
+            return guess
+        return self._blend(context, places, functools.cache(matcher.allows))
+
+    def _blend(self, context: Context, places: _Places, is_legal: Callable[[int], bool] | None) -> Guess | None:
+        """Of what followed this place as each key sees it."""
         chances: dict[int, float] = {}
-        is_legal: dict[int, bool] = {}
         left, first_order = 1.0, None  # the probability that more exact keys have not claimed
-        for order, (counts, key) in enumerate(self._places(context)):
+        for order, (counts, key) in enumerate(places):
             followers = counts.get(key)
+            if followers and is_legal:
+                followers = {token_id: times for token_id, times in followers.items() if is_legal(token_id)}
             if not followers:
                 continue
-            if matcher is not None:
-                for token_id in followers.keys() - is_legal.keys():
-                    is_legal[token_id] = matcher.allows(token_id)
-                followers = {token_id: count for token_id, count in followers.items() if is_legal[token_id]}
-                if not followers:
-                    continue
             first_order = order if first_order is None else first_order
             # The more different tokens have followed, the likelier it is that yet another will.
             unseen = _NOVELTY * len(followers)
             share = left / (sum(followers.values()) + unseen)
-            for token_id, count in followers.items():
-                chances[token_id] = chances.get(token_id, 0) + count * share
+            for token_id, times in followers.items():
+                chances[token_id] = chances.get(token_id, 0) + times * share
             left = unseen * share
             if left < 1 - _SURE:
                 break
         if not chances:
             return None
         token_id = max(chances, key=chances.__getitem__)
-        return self._rate(
-            token_id, (first_order, int(chances[token_id] * 8), bool(context.landmark)), chances[token_id]
-        )
+        kind = first_order, int(chances[token_id] * 8), bool(context.landmark)
+        return self._rate(token_id, kind, chances[token_id])
 
     def _copy(self, context: Context, recalled: Guess | None) -> Guess | None:
         """What followed the longest match of the reply's end. On bytes: a quoted word splits differently."""
@@ -179,7 +149,7 @@ class Guesser:
         is_seconded = None if recalled is None else recalled.token_id == token_id
         return self._rate(token_id, (is_value, is_quoted, is_listed, is_seconded, "prompt"), 0.5)
 
-    def _places(self, context: Context) -> tuple[tuple[_Counts, Hashable], ...]:
+    def _places(self, context: Context) -> _Places:
         """Ways to recognise this place in another reply, the most exact first."""
         ids, landmark, counts, habits = context.recent_ids, context.landmark, self._counts, self._habits
         if not ids:
@@ -199,10 +169,3 @@ class Guesser:
     def _rate(self, token_id: int, kind: Hashable, prior: float) -> Guess:
         right, total = self._experience.records.get(kind, (0.0, 0.0))
         return Guess((right + 4 * prior) / (total + 4), token_id, kind)
-
-
-def _shape(text: bytes) -> bytes:
-    """A token's sort: a capital or small letter, a digit or a sign, with or without a space before it."""
-    space = text[:1] if text[1:] and text[:1] == b" " else b""
-    first = text[len(space) :][:1]
-    return space + (b"A" if first.isupper() else b"a" if first.islower() else b"0" if first.isdigit() else b".")

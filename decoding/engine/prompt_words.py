@@ -1,11 +1,12 @@
 """What a prompt suggests for the places in a call that no earlier reply can foretell: keys, and how values begin."""
 
-import itertools
 import re
 from functools import cached_property
 
+import numpy as np
+
 from decoding.constraints.constraint import Constraint
-from decoding.vocabulary import Vocabulary
+from decoding.engine.experience import Experience
 
 _MAX_WORDS_TRIED = 400
 _NUMBER = re.compile(rb"-?\d[\d.]*\d|\d")
@@ -14,9 +15,9 @@ _NAME = re.compile(rb"""(?<=\s['"])\w[^'"]*|(?<=[a-z,] )[A-Z]\w+(?: [A-Z]\w+)*|\
 
 
 class PromptWords:
-    def __init__(self, prompt_ids: list[int], vocabulary: Vocabulary) -> None:
+    def __init__(self, prompt_ids: list[int], experience: Experience) -> None:
         self._prompt_ids = prompt_ids
-        self._vocabulary = vocabulary
+        self._experience = experience
 
     def first_quoted(self, matcher: Constraint) -> int | None:
         """Of the words that the prompt has in quotes, as it has its tools' keys and enums, the first that fits."""
@@ -24,20 +25,19 @@ class PromptWords:
 
     def next_value(self, is_string: bool, reply: bytes) -> int | None:
         """The first token of the last message's first name or number that the reply has not used yet."""
-        values = (_NAME if is_string else _NUMBER).findall(self._last_message)
-        unused = next((value for value in values if value not in reply), None)
-        return None if unused is None else self._vocabulary.encode(unused.decode(errors="replace"))[0]
+        unused = next((value for value in self._values[is_string] if value not in reply), None)
+        return None if unused is None else self._experience.vocabulary.encode(unused.decode(errors="replace"))[0]
 
     @cached_property
     def _quoted_ids(self) -> list[int]:
-        spelled = self._vocabulary.token_bytes
-        pairs = dict.fromkeys(itertools.pairwise(self._prompt_ids))
-        quoted = (after for before, after in pairs if spelled[before][-1:] == b'"' and spelled[after][:1].isalpha())
-        return list(dict.fromkeys(quoted))[:_MAX_WORDS_TRIED]
+        ids, experience = np.fromiter(self._prompt_ids, np.intp), self._experience
+        quoted = ids[1:][experience.ends_in_quote[ids[:-1]] & experience.begins_word[ids[1:]]]
+        return list(dict.fromkeys(quoted.tolist()))[:_MAX_WORDS_TRIED]
 
     @cached_property
-    def _last_message(self) -> bytes:
-        """The last text between special tokens that is longer than a role's name."""
-        spelled = self._vocabulary.token_bytes
-        parts = b"".join(spelled[token_id] or b"\xff" for token_id in self._prompt_ids[-256:]).split(b"\xff")
-        return next((part for part in reversed(parts) if len(part) > 16), b"")
+    def _values(self) -> tuple[list[bytes], list[bytes]]:
+        """The numbers and the names in the last text between special tokens that is longer than a role's name."""
+        spelled = self._experience.token_bytes
+        parts = b"".join([spelled[token_id] or b"\xff" for token_id in self._prompt_ids[-256:]]).split(b"\xff")
+        message = next((part for part in reversed(parts) if len(part) > 16), b"")
+        return _NUMBER.findall(message), _NAME.findall(message)

@@ -1,0 +1,58 @@
+"""What all replies have taught the guesser. It changes how fast a reply comes, never what it says."""
+
+import itertools
+from collections import OrderedDict
+from collections.abc import Hashable
+
+import numpy as np
+
+from decoding.vocabulary import Vocabulary
+
+_MAX_TOPICS = 64
+_MAX_CONTEXTS_PER_TOPIC = 8192
+_MAX_FOLLOWERS = 16
+
+# How often each token followed a context.
+Counts = dict[Hashable, dict[int, int]]
+
+
+class Experience:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        spellings = self.token_bytes = vocabulary.token_bytes
+        self.token_ids = {text: token_id for token_id, text in enumerate(spellings[: vocabulary.num_tokens])}
+        self.shapes = [_shape(text) for text in spellings]
+        self.ends_in_quote = np.array([text.endswith(b'"') for text in spellings])
+        self.begins_word = np.array([text[:1].isalpha() for text in spellings])
+        # Where a grammar allows this, it allows nearly anything.
+        self.stray_id = vocabulary.encode("~")[-1]
+        self.records: dict[Hashable, tuple[float, float]] = {}  # by kind of guess: (right, all)
+        self._topics: OrderedDict[Hashable, Counts] = OrderedDict()
+
+    def counts(self, topic: Hashable) -> Counts:
+        counts = self._topics[topic] = self._topics.pop(topic, {})
+        if len(self._topics) > _MAX_TOPICS:
+            self._topics.popitem(last=False)
+        return counts
+
+
+def count(counts: Counts, context: Hashable, token_id: int) -> None:
+    """The oldest contexts and the rarest followers give way."""
+    if (followers := counts.get(context)) is None:
+        if len(counts) >= _MAX_CONTEXTS_PER_TOPIC:
+            for oldest in list(itertools.islice(counts, _MAX_CONTEXTS_PER_TOPIC // 2)):
+                del counts[oldest]
+        counts[context] = {token_id: 1}
+    elif token_id in followers:
+        followers[token_id] += 1
+    else:
+        if len(followers) == _MAX_FOLLOWERS:
+            del followers[min(followers, key=followers.__getitem__)]
+        followers[token_id] = 1
+
+
+def _shape(text: bytes) -> bytes:
+    """A token's sort: a capital or small letter, a digit or a sign, with or without a space before it."""
+    space = text[:1] if text[1:] and text[:1] == b" " else b""
+    first = text[len(space) :][:1]
+    return space + (b"A" if first.isupper() else b"a" if first.islower() else b"0" if first.isdigit() else b".")
