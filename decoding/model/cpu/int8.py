@@ -38,12 +38,11 @@ class Int8Linear(PackedLinear):
             parts.append(torch.cat([levels.view(torch.int32), scales.view(torch.int32)], dim=-1))
         return torch.cat(parts).unflatten(0, (-1, TILE_COLUMNS)).permute(0, 2, 3, 1)
 
-    def multiply(self, x: Rows, output: int, output_stride: int, mode: int, scale: float = 1.0) -> None:
+    def multiply(self, x: Rows, output: int, output_stride: int, mode: int, scale: float = 1.0) -> bytes:
         num_runs = self.arguments[-1] // _RUN
-        rounded = np.empty((x.num_rows + 8, num_runs * _RUN_BYTES), np.int8)
-        address, stride = rounded.ctypes.data, rounded.shape[1]
-        _round_rows(x.address, x.stride, x.num_rows, num_runs, address, stride)
-        _multiply(*self.arguments, address, stride, x.num_rows, output, output_stride, mode, scale)
+        rounded = x.spare.data_ptr(), num_runs * _RUN_BYTES
+        rounding = _round_rows(x.address, x.stride, x.num_rows, num_runs, *rounded)
+        return rounding + _multiply(*self.arguments, *rounded, x.num_rows, output, output_stride, mode, scale)
 
 
 @helper

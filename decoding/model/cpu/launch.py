@@ -11,34 +11,51 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 from huggingface_hub.constants import HF_ASSETS_CACHE
+
+from decoding.model.cpu.vectors import call
 
 # Numba notices a change only in a kernel's own file, not in those of its helpers.
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 numba.config.CACHE_DIR = str(Path(HF_ASSETS_CACHE, "tooljig", hashlib.sha256(_SOURCES).hexdigest()[:16]))
 
-# OpenMP's entry point, found through a library that links to it.
-_run_on_all_threads = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+# OpenMP's entry points, found through a library that links to it.
+_openmp = ctypes.CDLL(torch._C.__file__)
+_run_on_all_threads = _openmp.GOMP_parallel
 _run_on_all_threads.argtypes = [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_uint, ctypes.c_uint]
+_BARRIER_ADDRESS = ctypes.cast(_openmp.GOMP_barrier, ctypes.c_void_p).value
 
 helper: Any = numba.njit(error_model="numpy", forceinline=True)
+_compile = numba.cfunc("void(voidptr)", error_model="numpy", cache=True)
 
 
-def kernel(layout: str) -> Callable[[Any], Callable[..., None]]:
+def kernel(layout: str) -> Callable[[Any], Callable[..., bytes]]:
     """Every thread runs the function on one block of 8-byte arguments, given as `struct` codes.
 
     The block opens with two counters for `take_ticket`, and the number of threads.
+    Calling a kernel only writes a launch for `run`: the size of that, the function's address, and the block.
     """
-    packer = struct.Struct("qqq" + layout)
+    packer = struct.Struct("qqqqq" + layout)
 
-    def decorate(function: Any) -> Callable[..., None]:
-        compiled = numba.cfunc("void(voidptr)", error_model="numpy", cache=True)(function)
-
-        def launch(*arguments: float) -> None:
-            num_threads = torch.get_num_threads()
-            _run_on_all_threads(compiled.address, packer.pack(0, 0, num_threads, *arguments), num_threads, 0)
-
-        return launch
+    def decorate(function: Any) -> Callable[..., bytes]:
+        compiled = _compile(function)
+        return lambda *arguments: packer.pack(packer.size, compiled.address, 0, 0, torch.get_num_threads(), *arguments)
 
     return decorate
+
+
+def run(launches: list[bytes]) -> None:
+    """One after another. All memory that they name must still be alive."""
+    program = b"".join([struct.pack("q", _BARRIER_ADDRESS), *launches, bytes(8)])
+    _run_on_all_threads(_run_program.address, program, torch.get_num_threads(), 0)
+
+
+@_compile
+def _run_program(program: Any) -> None:
+    words, at = numba.carray(program, 2**40, np.int64), 1
+    while words[at]:
+        call(words[at + 1], words.ctypes.data + 8 * (at + 2))
+        call(words[0], 0)
+        at += words[at] // 8

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from decoding.model.batch import Segment
 from decoding.model.cpu.attention import attend
 from decoding.model.cpu.heads import PAGE_SIZE, norm, spread_heads
+from decoding.model.cpu.launch import run
 from decoding.model.cpu.matmul import ADD, GATE, STORE, PackedLinear, Rows
 from decoding.model.cpu.tiles import TILE_ROWS
 from decoding.model.modules import FusedNorm, LayerShape
@@ -41,7 +42,10 @@ class KernelLayer(nn.Module):
     def forward(
         self, hidden_states: Tensor, *, position_embeddings: tuple[Tensor, Tensor] | None, step: "KernelStep", **_: Any
     ) -> Tensor:
-        """hidden_states: contiguous fp32 [1, tokens, width], changed in place."""
+        """hidden_states: contiguous fp32 [1, tokens, width], changed in place, but only by the last layer.
+
+        Weights flush the processor's caches, so Python between two kernels would run several times as slowly.
+        """
         assert hidden_states.is_contiguous() and all(x.is_contiguous() for x in position_embeddings or ())
         to_heads, from_heads, to_gated, from_gated = self._linears
         attention_gain, mlp_gain, query_gain, key_gain = self._gain_addresses
@@ -51,20 +55,24 @@ class KernelLayer(nn.Module):
         cos, sin = (0, 0) if position_embeddings is None else (x.data_ptr() for x in position_embeddings)
         pool, queries, num_tokens = step.pools[layer.index], step.queries.data_ptr(), normed.num_rows
 
-        norm(hidden, attention_gain, num_tokens, width, normed.address, normed.stride, self._epsilon)
-        to_heads.multiply(normed, heads.address, heads.stride, STORE)
-        spread_heads(
-            heads.address, heads.stride, num_tokens, group, num_kv_heads, dim, query_gain, key_gain, cos, sin,
-            step.slots.buffer_info()[0], queries, *pool, self._epsilon,
-        )  # fmt: skip
-        attend(
-            queries, num_tokens * group, group, num_kv_heads, dim, layer.window or _NO_WINDOW, *pool, *step.plan,
-            mixed.address, mixed.stride, layer.scale,
-        )  # fmt: skip
-        from_heads.multiply(mixed, hidden, 4 * width, ADD, self._scale)
-        norm(hidden, mlp_gain, num_tokens, width, normed.address, normed.stride, self._epsilon)
-        to_gated.multiply(normed, gated.address, gated.stride, GATE)
-        from_gated.multiply(gated, hidden, 4 * width, ADD, self._scale)
+        step.launches += [
+            norm(hidden, attention_gain, num_tokens, width, normed.address, normed.stride, self._epsilon),
+            to_heads.multiply(normed, heads.address, heads.stride, STORE),
+            spread_heads(
+                heads.address, heads.stride, num_tokens, group, num_kv_heads, dim, query_gain, key_gain, cos, sin,
+                step.slots.buffer_info()[0], queries, *pool, self._epsilon,
+            ),
+            attend(
+                queries, num_tokens * group, group, num_kv_heads, dim, layer.window or _NO_WINDOW, *pool, *step.plan,
+                mixed.address, mixed.stride, layer.scale,
+            ),
+            from_heads.multiply(mixed, hidden, 4 * width, ADD, self._scale),
+            norm(hidden, mlp_gain, num_tokens, width, normed.address, normed.stride, self._epsilon),
+            to_gated.multiply(normed, gated.address, gated.stride, GATE),
+            from_gated.multiply(gated, hidden, 4 * width, ADD, self._scale),
+        ]  # fmt: skip
+        if layer.index == len(step.pools) - 1:
+            run(step.launches)
         return hidden_states
 
 
@@ -74,6 +82,7 @@ class KernelStep:
     def __init__(self, layer: KernelLayer, pools: dict[int, tuple[int, int]], segments: list[Segment]) -> None:
         _, num_heads, num_kv_heads, dim, dtype = layer.shape
         self.pools = pools  # each layer's address and number of pages
+        self.launches: list[bytes] = []
         self.slots, self._tiles, self._tables = array("q"), array("q"), array("i")
         group, longest = num_heads // num_kv_heads, 0
         for segment in segments:

@@ -2,6 +2,7 @@
 
 import contextlib
 import mmap
+from functools import cached_property
 from typing import Any
 
 import numba
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from decoding.model.cpu.launch import helper, kernel
+from decoding.model.cpu.launch import helper, kernel, run
 from decoding.model.cpu.tiles import LOG2_E, TILE_COLUMNS, TILE_ROWS, accumulate, exp2, full_tile, short_tile
 from decoding.model.cpu.vectors import LANES, load, multiply_add, splat, store, store_bf16, take_ticket
 
@@ -28,6 +29,11 @@ class Rows:
         self.num_rows = num_rows
         self.address = self._padded.data_ptr()
         self.stride = self._padded.stride(0) * dtype.itemsize
+
+    @cached_property
+    def spare(self) -> Tensor:
+        """As much memory again, for another form of the values."""
+        return torch.empty_like(self._padded)
 
 
 class PackedLinear(nn.Module):
@@ -49,15 +55,15 @@ class PackedLinear(nn.Module):
     def lay_out(weight: Tensor) -> Tensor:
         return weight.view(torch.int32).unflatten(0, (-1, TILE_COLUMNS)).mT
 
-    def multiply(self, x: Rows, output: int, output_stride: int, mode: int, scale: float = 1.0) -> None:
-        _multiply(*self.arguments, x.address, x.stride, x.num_rows, output, output_stride, mode, scale)
+    def multiply(self, x: Rows, output: int, output_stride: int, mode: int, scale: float = 1.0) -> bytes:
+        return _multiply(*self.arguments, x.address, x.stride, x.num_rows, output, output_stride, mode, scale)
 
     def forward(self, x: Tensor) -> Tensor:
         """x [1, rows, inputs] -> fp32 [1, rows, outputs]"""
         rows = Rows(*x.shape[1:])
         rows.values.copy_(x[0])
         output = torch.empty(1, rows.num_rows, len(self._bias))
-        self.multiply(rows, output.data_ptr(), 4 * len(self._bias), STORE)
+        run([self.multiply(rows, output.data_ptr(), 4 * len(self._bias), STORE)])
         return output[..., : self.width]
 
 

@@ -75,6 +75,11 @@ def pointer(builder: Any, address: Any) -> Any:
     return builder.inttoptr(address, cgutils.voidptr_t)
 
 
+@_instruction(types.void(_ADDRESS, _ADDRESS))
+def call(builder: Any, function: Any, argument: Any) -> None:
+    builder.call(_at(builder, function, ir.FunctionType(ir.VoidType(), [argument.type])), [argument])
+
+
 @_instruction(types.void(_ADDRESS))
 def prefetch(builder: Any, address: Any) -> None:
     for_reading, into_level_2, data = map(ir.IntType(32), (0, 2, 1))
