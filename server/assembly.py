@@ -1,7 +1,9 @@
 """Builds the service for a model: checkpoint, runner, engine and template."""
 
+import ctypes
 import gc
 import logging
+import platform
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -57,6 +59,8 @@ def tune_interpreter() -> None:
     """For the process that runs the engine, once all is loaded."""
     gc.freeze()  # a full collection would otherwise walk all of torch and transformers in mid-step
     gc.enable()
+    if platform.libc_ver()[0] == "glibc":  # it would keep the memory of the weights' earlier copies
+        ctypes.CDLL(None).malloc_trim(0)
     # The engine gives up the GIL at every tensor operation, and must not wait the default 5 ms to get it back.
     sys.setswitchinterval(0.0002)
 

@@ -73,7 +73,7 @@ def _suits_kernels(model: Any, width_unit: int) -> bool:
 
 def _use_kernels(model: Any, cpu_mode: CpuMode) -> None:
     from decoding.model.cpu.layers import KernelLayer, KernelRunner
-    from decoding.model.cpu.matmul import PackedLinear
+    from decoding.model.cpu.matmul import PackedLinear, TiedEmbedding
 
     pack = PackedLinear
     if cpu_mode == "int8":
@@ -81,7 +81,10 @@ def _use_kernels(model: Any, cpu_mode: CpuMode) -> None:
 
         pack = Int8Linear
     replace_modules(model, lambda module: KernelLayer(module, mlp, pack) if (mlp := dense_mlp(module)) else module)
+    is_tied = model.lm_head.weight is model.get_input_embeddings().weight
     model.lm_head, model.runner_class = pack(model.lm_head), KernelRunner
+    if is_tied and pack is PackedLinear:
+        model.set_input_embeddings(TiedEmbedding(model.lm_head))
 
 
 def _prepare_for_cpu(model: Any, cpu_mode: CpuMode) -> None:

@@ -17,7 +17,7 @@ SCORED = Sampling(temperature=1, num_top_logprobs=5)
 ARCHITECTURES = {
     "llama": {"attention_bias": True, "mlp_bias": True, "num_attention_heads": 6, "hidden_size": 96},
     "mistral": {"sliding_window": 37, "num_key_value_heads": 4},
-    "qwen3": {"head_dim": 96},
+    "qwen3": {"head_dim": 96, "tie_word_embeddings": True},
     "granite": {"attention_multiplier": 0.2, "residual_multiplier": 0.5, "logits_scaling": 2, "num_key_value_heads": 1},
     "granitemoehybrid": {
         "layer_types": ["attention"] * 2,

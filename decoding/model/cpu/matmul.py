@@ -48,8 +48,8 @@ class PackedLinear(nn.Module):
             weight, bias = (x.unflatten(0, (2, -1, LANES)).transpose(0, 1).flatten(0, 2) for x in (weight, bias))
         if num_missing := -self.width % TILE_COLUMNS:
             weight, bias = nn.functional.pad(weight, (0, 0, 0, num_missing)), nn.functional.pad(bias, (0, num_missing))
-        self._weight, self._bias = _in_huge_pages(self.lay_out(weight.contiguous())), bias.contiguous()
-        self.arguments = self._weight.data_ptr(), self._bias.data_ptr(), len(self._weight), num_inputs
+        self.weight, self._bias = _in_huge_pages(self.lay_out(weight.contiguous())), bias.contiguous()
+        self.arguments = self.weight.data_ptr(), self._bias.data_ptr(), len(self.weight), num_inputs
 
     @staticmethod
     def lay_out(weight: Tensor) -> Tensor:
@@ -65,6 +65,18 @@ class PackedLinear(nn.Module):
         output = torch.empty(1, rows.num_rows, len(self._bias))
         run([self.multiply(rows, output.data_ptr(), 4 * len(self._bias), STORE)])
         return output[..., : self.width]
+
+
+class TiedEmbedding(nn.Module):
+    """Reads its rows out of the packed output layer, so that the table is in memory only once."""
+
+    def __init__(self, head: PackedLinear) -> None:
+        super().__init__()
+        self.weight = head.weight
+
+    def forward(self, token_ids: Tensor) -> Tensor:
+        pairs = self.weight[token_ids // TILE_COLUMNS, :, token_ids % TILE_COLUMNS]
+        return pairs.contiguous().view(torch.bfloat16).float()
 
 
 def _in_huge_pages(tensor: Tensor) -> Tensor:
