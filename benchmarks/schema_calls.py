@@ -21,11 +21,9 @@ from benchmarks.client import is_valid
 
 def call(url: str, row: dict[str, Any]) -> str:
     tools = [{"type": "function", "function": {"name": "save", "parameters": row["schema"]}}]
-    request: dict[str, Any] = {
+    request = {
         "messages": [{"role": "user", "content": "Save one short, realistic example."}],
         "tools": tools,
-    }
-    request |= {
         "tool_choice": "required",
         "parallel_tool_calls": False,
         "temperature": 1,

@@ -78,9 +78,8 @@ class ChatTemplate:
     def encode_raw(self, text: str, adds_special_tokens: bool) -> list[int]:
         """For a client that writes the whole prompt itself, control tokens and all."""
         self._refuse_if_huge(text)
-        return self._tokenizer.backend_tokenizer.encode_batch_fast([text], add_special_tokens=adds_special_tokens)[
-            0
-        ].ids
+        tokenizer = self._tokenizer.backend_tokenizer
+        return tokenizer.encode_batch_fast([text], add_special_tokens=adds_special_tokens)[0].ids
 
     def decode_raw(self, token_ids: list[int]) -> str:
         return self._tokenizer.backend_tokenizer.decode(token_ids, skip_special_tokens=False)

@@ -84,9 +84,8 @@ class Preparer:
     def _prepare(self, request: TurnRequest, generation: Generation, scope: str) -> PreparedTurn:
         sampling = replace(self._default_sampling, **{"seed": secrets.randbits(64), **generation.sampling})
         self.check_token_ids(list(sampling.logit_bias), "logit_bias")
-        prompts = [Prompt(self._raw_ids(raw), None) for raw in generation.raw_prompts] or [
-            self.template.render(request)
-        ]
+        raw_prompts = [Prompt(self._raw_ids(raw), None) for raw in generation.raw_prompts]
+        prompts = raw_prompts or [self.template.render(request)]
         for prompt in prompts:
             if not prompt.token_ids:
                 raise RequestError("The prompt has no tokens.", "messages")

@@ -45,10 +45,8 @@ class XmlReader:
                 return start + len(_END)
             key_end = text.find(_KEY_END, start)
             value_start = key_end + len(_KEY_END)
-            if (
-                key_end < 0
-                or (end := text.find(_VALUE_END, max(value_start - 1, self._num_read - len(_VALUE_END)))) < 0
-            ):
+            unsearched = max(value_start - 1, self._num_read - len(_VALUE_END))
+            if key_end < 0 or (end := text.find(_VALUE_END, unsearched)) < 0:
                 self._num_read = len(text)
                 return None
             self._parameters.append(_Parameter(start, value_start, end + len(_VALUE_END)))

@@ -79,11 +79,9 @@ class ResponsesReply(BlockReply):
     def add_text(self, opener: Opener, text: str) -> list[Json]:
         if not isinstance(opener, CallStart):
             return [self._text_event(opener, "delta", delta=text)]
-        return (
-            []
-            if self._labels[opener.name].is_custom
-            else [self._item_event("function_call_arguments.delta", delta=text)]
-        )
+        if self._labels[opener.name].is_custom:
+            return []  # its input is sent once it is whole, and out of its JSON
+        return [self._item_event("function_call_arguments.delta", delta=text)]
 
     def close_block(self, opener: Opener, text: str, is_cut_off: bool) -> list[Json]:
         item = self._item | {"status": "incomplete" if is_cut_off else "completed"}
@@ -118,13 +116,8 @@ class ResponsesReply(BlockReply):
         return [self._last_event("completed", usage=usage)]
 
     def fail(self, error: ApiError) -> Json:
-        return self._last_event(
-            "failed",
-            error={
-                "code": error.code or ("server_error" if error.status >= 500 else "invalid_prompt"),
-                "message": error.message,
-            },
-        )
+        code = error.code or ("server_error" if error.status >= 500 else "invalid_prompt")
+        return self._last_event("failed", error={"code": code, "message": error.message})
 
     def whole(self, frames: list[Json]) -> Json:
         return frames[-1]["response"]

@@ -144,8 +144,7 @@ def _terminal(shape: String, tests: list[Test], frame: Frame) -> str | None:
     if frame.after.startswith("\n"):
         # An empty value may share its one line break with the key, and must not swallow what follows.
         closing = literal(frame.after[1:])
-        terminal = f"(({terminal}) & ~({closing} /(?s:.*)/))" + f" | {closing}" * (
-            not low and not tests and "" not in shape.excluded_values
-        )
+        may_be_empty = not (low or tests or "" in shape.excluded_values)
+        terminal = f"(({terminal}) & ~({closing} /(?s:.*)/))" + f" | {closing}" * may_be_empty
     excluded = " | ".join(literal(frame.spell(text)) for text in shape.excluded_values)
     return f"({terminal}) & ~({excluded})" if excluded else terminal
