@@ -18,6 +18,7 @@ from benchmarks.conversations import own_workloads
 
 _CHAT = "/v1/chat/completions"
 _NUM_CALLS = 8
+_NUM_ROUNDS = 6
 
 
 def _calls(count: int) -> list[Json]:
@@ -38,21 +39,25 @@ def _as_messages(request: Json) -> Json:
     }
 
 
-def _same_calls() -> dict[str, tuple[str, list[Json]]]:
-    """The same questions in several ways. They have all been asked before, so each way finds the same caches."""
+def _same_calls() -> list[dict[str, tuple[str, list[Json]]]]:
+    """The same questions in several ways. Those that sample come apart and last: their replies mislead the drafts."""
     calls = _calls(_NUM_CALLS)
-    changes: dict[str, Json] = {
-        "whole": {},
-        "streamed": {"stream": True},
-        "temperature 0.7, top_p 0.9": {"temperature": 0.7, "top_p": 0.9, "seed": 0},
-        "logprobs": {"logprobs": True, "top_logprobs": 5},
-        "n = 8, temperature 0.7": {"n": 8, "temperature": 0.7, "seed": 0},
-    }
-    ways = {name: (_CHAT, [call | change for call in calls]) for name, change in changes.items()}
-    return ways | {
+
+    def changed(**fields: object) -> tuple[str, list[Json]]:
+        return _CHAT, [call | fields for call in calls]
+
+    greedy = {
+        "whole": changed(),
+        "streamed": changed(stream=True),
         "Responses": ("/v1/responses", [*map(_as_responses, calls)]),
         "Messages": ("/v1/messages", [*map(_as_messages, calls)]),
+        "logprobs": changed(logprobs=True, top_logprobs=5),
     }
+    sampled = {
+        "temperature 0.7, top_p 0.9": changed(temperature=0.7, top_p=0.9, seed=0),
+        "n = 8, temperature 0.7": changed(n=8, temperature=0.7, seed=0),
+    }
+    return [greedy, sampled]
 
 
 def _large_requests() -> Iterator[tuple[str, Json]]:
@@ -108,13 +113,13 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="only the short calls")
     options = parser.parse_args()
     with httpx.Client(base_url=options.url.removesuffix("/v1"), timeout=None) as client:
-        ways = _same_calls()
-        _time(client, _CHAT, ways["whole"][1] * 3)
+        _time(client, _CHAT, _calls(_NUM_CALLS) * 3)
         print("| feature | seconds for each request |\n|---|---|")
-        # In turns, so that a machine's drifting speed touches all ways alike.
-        rounds = [{name: _time(client, *way) for name, way in ways.items()} for _ in range(3)]
-        for name in ways:
-            print(f"| a repeated call, {name} | {min(times[name] for times in rounds):.3f} |", flush=True)
+        for ways in _same_calls():
+            # In turns, so that a machine's drifting speed touches all ways alike.
+            rounds = [{name: _time(client, *way) for name, way in ways.items()} for _ in range(_NUM_ROUNDS)]
+            for name in ways:
+                print(f"| a repeated call, {name} | {min(times[name] for times in rounds):.3f} |", flush=True)
         if options.small:
             return
         print(f"| 128 new calls from 64 clients | {_time(client, _CHAT, _calls(136)[8:], 64):.3f} |", flush=True)
