@@ -2,7 +2,7 @@
 
     python -m benchmarks.host_time
 
-The step is whole: scheduling, drafting, packing the buffers, building every mask, and settling the picks.
+The step is whole: scheduling, drafting, packing the buffers, the masks that it must wait for, and settling the picks.
 """
 
 import argparse
