@@ -2,6 +2,7 @@
 
 import copy
 
+import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -64,6 +65,12 @@ def run_jobs(engine, jobs):
                 new.error,
             )
     return results
+
+
+def assert_same_outputs(results, plain_results):
+    for result, plain in zip(results, plain_results, strict=True):
+        assert (result.token_ids, result.finish_reason, result.error) == (plain.token_ids, plain.finish_reason, None)
+        assert [p.chosen for p in result.logprobs] == pytest.approx([p.chosen for p in plain.logprobs], abs=1e-3)
 
 
 def generate(reference, prompt_ids, max_tokens, **options):

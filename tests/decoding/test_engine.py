@@ -9,7 +9,7 @@ from decoding.job import Job
 from decoding.model import runner
 from decoding.model.sampler import HostPicks, SamplingError
 from decoding.sampling import Sampling
-from tests.models import generate, make_engine, prepared, run_jobs, tiny_model
+from tests.models import assert_same_outputs, generate, make_engine, prepared, run_jobs, tiny_model
 
 GRAMMAR = r"""
 start: "[" entry (", " entry){2,5} "]"
@@ -89,9 +89,7 @@ def test_no_optimisation_changes_the_output(model, vocabulary, jobs, plain_resul
 
     results = run_jobs(engine, jobs)
 
-    for result, plain in zip(results, plain_results, strict=True):
-        assert (result.token_ids, result.finish_reason, result.error) == (plain.token_ids, plain.finish_reason, None)
-        assert [p.chosen for p in result.logprobs] == pytest.approx([p.chosen for p in plain.logprobs], abs=1e-3)
+    assert_same_outputs(results, plain_results)
     assert evidence(engine, results)
     assert engine.pool.num_available * engine.pool.page_size == engine.max_length
 
@@ -107,9 +105,7 @@ def test_picks_without_their_masks_change_no_output(model, vocabulary, jobs, pla
 
     monkeypatch.setattr(runner, "HostPicks", picks_without_spare_masks)
     results = run_jobs(make_engine(model, vocabulary), jobs)
-    for result, plain in zip(results, plain_results, strict=True):
-        assert (result.token_ids, result.finish_reason, result.error) == (plain.token_ids, plain.finish_reason, None)
-        assert [p.chosen for p in result.logprobs] == pytest.approx([p.chosen for p in plain.logprobs], abs=1e-3)
+    assert_same_outputs(results, plain_results)
     assert num_refused > 20
 
 

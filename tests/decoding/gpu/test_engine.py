@@ -12,7 +12,7 @@ from decoding.model.gpu.layers import FusedLayer
 from decoding.model.sampler import SamplingError
 from decoding.sampling import Sampling
 from tests.decoding.gpu.support import GRANITE_4, HAS_GPU, gpu_engine, needs_gpu, on_device
-from tests.models import generate, make_engine, prepared, run_jobs, tiny_model
+from tests.models import assert_same_outputs, generate, make_engine, prepared, run_jobs, tiny_model
 
 GRAMMAR = r"""
 start: "[" entry (", " entry){1,2} "]"
@@ -68,9 +68,7 @@ def test_a_mixed_load_gives_the_cpu_paths_tokens(reference, small_vocabulary, us
 
     results = run_jobs(engine, jobs)
 
-    for result, plain in zip(results, run_jobs(make_engine(prepared(reference), small_vocabulary), jobs), strict=True):
-        assert (result.token_ids, result.finish_reason, result.error) == (plain.token_ids, plain.finish_reason, None)
-        assert [p.chosen for p in result.logprobs] == pytest.approx([p.chosen for p in plain.logprobs], abs=1e-3)
+    assert_same_outputs(results, run_jobs(make_engine(prepared(reference), small_vocabulary), jobs))
     assert engine.counts.drafted_tokens and engine.scheduler.num_preemptions and results[1].num_cached_tokens
     assert bool(runner.work.graphs.by_shape) == (HAS_GPU and uses_graphs)
 
