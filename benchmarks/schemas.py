@@ -20,8 +20,7 @@ from transformers import AutoTokenizer
 
 from decoding.constraints.constraint import Constraint, GrammarError
 from decoding.constraints.engines import writer_factory
-from decoding.constraints.lark import LarkBuilder, literal
-from decoding.constraints.matcher import Matcher
+from decoding.constraints.guidance import GuidanceWriter
 from decoding.constraints.schema import Schema, SchemaError
 from decoding.vocabulary import Vocabulary
 
@@ -112,9 +111,9 @@ def measure_tools(tools: list[dict[str, Any]], vocabulary: Vocabulary) -> dict[s
     start = time.perf_counter()
     functions = [tool["function"] for tool in tools]
     schemas = {f["name"]: Schema(f.get("parameters") or {}, arguments=True) for f in functions}
-    builder = LarkBuilder()
-    calls = [f"{literal(name + ' ')} {s.add_to(builder)}" for name, s in schemas.items() if s.is_satisfiable]
-    Matcher.compile(builder.build(" | ".join(calls)), vocabulary).mask()
+    writer = GuidanceWriter(vocabulary)
+    calls = [f"{writer.literal(name + ' ')} {writer.value(s)}" for name, s in schemas.items() if s.is_satisfiable]
+    writer.compile(" | ".join(calls)).mask()
     return {
         "tools": len(tools),
         "callable": len(calls),
