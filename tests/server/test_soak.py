@@ -7,6 +7,7 @@ import os
 import random
 import resource
 from collections import Counter
+from functools import partial
 
 import httpx
 import jsonschema
@@ -19,6 +20,7 @@ from tests.servers import serving, strict_json, tool, user, wait_until
 pytestmark = pytest.mark.slow
 
 NUM_REQUESTS = int(os.environ.get("SOAK_REQUESTS", 500))
+POOL_TOKENS = 900
 KINDS = ["whole"] * 4 + ["streamed", "slow", "abandoned", "impatient", "responses", "messages", "bad"]
 BAD_BODIES = [b"{", b"[" * 5000, b'{"messages": [1]}', b'{"messages": [%b{}]}' % (b"{}, " * 20_000), b" " * 2**21]
 
@@ -63,33 +65,47 @@ async def send(client, seed, quote_id):
     return reply.status_code, texts, schema
 
 
+async def outgrow_the_pool(client):
+    """These replies start together and cannot all end in the pool, so one gives way at any speed of the machine."""
+    body = {"messages": user("Hi"), "n": 4, "max_tokens": POOL_TOKENS // 2, "ignore_eos": True}
+    reply = await client.post("/chat/completions", json=body)
+    if reply.is_success:
+        assert reply.json()["usage"]["completion_tokens"] == 2 * POOL_TOKENS
+    return reply.status_code, [], None
+
+
 async def soak(server, seeds, quote_id, counts):
+    requests = iter([outgrow_the_pool, *(partial(send, seed=seed, quote_id=quote_id) for seed in seeds)])
+
     async def run_client():
         async with httpx.AsyncClient(base_url=server.url, timeout=300, verify=False) as client:
-            for seed in seeds:
-                status, texts, schema = await send(client, seed, quote_id)
+            for request in requests:
+                # Sent again when refused, or a slow machine would serve fewer of them than a fast one.
+                while (answer := await request(client))[0] == 503:
+                    await asyncio.sleep(1)
+                status, texts, schema = answer
                 for text in texts:
                     jsonschema.validate(strict_json(text), schema)
                 counts.update([status, *["calls"] * len(texts)])
-                await asyncio.sleep(status == 503)
 
     await asyncio.gather(*(run_client() for _ in range(64)))
 
 
 def test_soak(random_model_folder, vocabulary):
-    flags = ["--kv-cache-memory-bytes", 256 * 900, "--max-open-requests", 60, "--max-body-bytes", 2**20]
+    flags = ["--kv-cache-memory-bytes", 256 * POOL_TOKENS, "--max-open-requests", 60, "--max-body-bytes", 2**20]
     counts, sizes = Counter(), []
     with serving(random_model_folder, *flags, OMP_NUM_THREADS="1") as server:
         process = psutil.Process(server.process.pid)
         cap = process.memory_info().data + 2**31
         process.rlimit(resource.RLIMIT_DATA, (cap, cap))
         for part in range(5):
-            asyncio.run(soak(server, iter(range(part, NUM_REQUESTS, 5)), vocabulary.encode('"')[0], counts))
+            asyncio.run(soak(server, range(part, NUM_REQUESTS, 5), vocabulary.encode('"')[0], counts))
             wait_until(lambda: server.metric("num_requests_running") + server.metric("num_requests_waiting") == 0)
             sizes.append(process.memory_info().rss // 2**20)
         print(dict(counts), sizes, "MiB", server.metric("num_preemptions_total"), "preemptions")
-        assert server.metric("kv_cache_usage_perc") == 0 and server.metric("num_preemptions_total") > 0
+        assert server.metric("kv_cache_usage_perc") == 0
+        assert server.metric("num_preemptions_total") > 0
         assert "Traceback" not in server.log
-    assert counts.keys() <= {200, 400, 413, 503, "left", "calls"}
+    assert counts.keys() <= {200, 400, 413, "left", "calls"}
     assert counts[200] > NUM_REQUESTS / 2 and counts["calls"] > NUM_REQUESTS / 4
     assert sizes[-1] < sizes[2] + 150
