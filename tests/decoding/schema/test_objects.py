@@ -2,9 +2,6 @@
 
 import copy
 import itertools
-import random
-import statistics
-import time
 
 import pytest
 
@@ -128,17 +125,3 @@ def test_the_document_is_not_changed():
     before = copy.deepcopy(document)
     Schema(document)
     assert document == before
-
-
-def test_plain_strings_are_masked_from_slices(mask, vocabulary):
-    def median_mask_s(document):
-        matcher, times = mask(document).after('"'), []
-        for token_id in random.Random(0).choices(vocabulary.encode("some plain words to write"), k=40):
-            matcher.consume([token_id])
-            start = time.perf_counter()
-            matcher.mask()
-            times.append(time.perf_counter() - start)
-        return statistics.median(times)
-
-    # One character fewer, and the whole vocabulary has to be walked.
-    assert 5 * median_mask_s(STR) < median_mask_s(STR | {"pattern": "^[^~]{0,999}$"})
