@@ -21,6 +21,7 @@ _TEXT_FIELDS = dict.fromkeys(["text", "input_text", "output_text", "reasoning_te
     "refusal": "refusal",
     "tool_reference": "tool_name",
 }
+_MEDIA = ("image", "audio", "file", "document")
 
 
 def _failing_fast(schema: Any) -> Any:
@@ -84,12 +85,23 @@ def _join_parts(content: Any) -> Any:
     return "\n".join(texts)
 
 
+def _name_media(content: Any) -> Any:
+    """The model chose the call, and its result stays in the history: a 400 would end an agent's session for good."""
+
+    def named(part: Any) -> Any:
+        kind = str(part.get("type")).removeprefix("input_") if isinstance(part, dict) else None
+        return f"[{kind} left out: this model reads only text]" if kind in _MEDIA else part
+
+    return list(map(named, content)) if isinstance(content, list) else content
+
+
 def _finite(schema: dict[str, Any]) -> dict[str, Any]:
     json.dumps(schema, allow_nan=False)  # 1e999 is valid JSON, and reads as infinity
     return schema
 
 
 Content = Annotated[str, BeforeValidator(_join_parts)]
+ToolOutput = Annotated[Content, BeforeValidator(_name_media)]
 JsonSchema = Annotated[dict[str, Any], AfterValidator(_finite)]
 PastArguments = Annotated[str, BeforeValidator(lambda v: v if isinstance(v, str) else json.dumps(v))]
 ToolName = Annotated[str, Field(pattern=TOOL_NAME_PATTERN)]

@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
 
 from server.wire import (
-    Content,
     JsonSchema,
     LongToolName,
     PastArguments,
     Sampled,
     StopString,
+    ToolOutput,
     Unsupported,
     Wire,
     without_built_in,
@@ -25,7 +25,7 @@ class Block(Wire):
     name: str = ""
     input: PastArguments = ""
     tool_use_id: str = ""
-    content: Content = ""
+    content: ToolOutput = ""
     is_error: bool = False
 
 

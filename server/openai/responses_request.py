@@ -11,6 +11,7 @@ from server.wire import (
     PastArguments,
     Pattern,
     Sampled,
+    ToolOutput,
     Unsupported,
     Wire,
     refused,
@@ -37,7 +38,7 @@ class InputItem(Wire):
     namespace: str = ""
     arguments: PastArguments = ""
     input: str = ""
-    output: Content = ""
+    output: ToolOutput = ""
 
     @field_validator("type", mode="before")
     @classmethod

@@ -45,6 +45,15 @@ def test_a_tool_loop_with_parallel_calls(granite, stream):
     assert counted.input_tokens == answer.usage.input_tokens + answer.usage.cache_read_input_tokens
 
 
+def test_an_image_is_refused_from_the_user_but_not_from_a_tool(babbler):
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}}
+    with pytest.raises(anthropic.BadRequestError, match=r"messages\[0\]\.content\[0\]\.type"):
+        create(babbler, messages=user([image]))
+    call = {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "look", "input": {}}]}
+    messages = [*user("Look."), call, *user([{"type": "tool_result", "tool_use_id": "1", "content": [image]}])]
+    assert create(babbler, messages=messages, max_tokens=2).stop_reason == "max_tokens"
+
+
 def test_each_tool_choice(granite):
     def kinds(question, **choice):
         reply = create(granite, messages=user(question), tools=[WEATHER], tool_choice=choice, max_tokens=40)

@@ -46,6 +46,19 @@ def test_a_tool_loop(granite, stream):
     assert "17" in answer.output_text and answer.usage.input_tokens_details.cached_tokens > 100
 
 
+def test_media_in_a_tools_result_are_named_to_the_model(babbler):
+    def reply(*parts):
+        call = {"type": "function_call", "call_id": "1", "name": "ring", "arguments": "{}"}
+        history = [{"role": "user", "content": "Go."}, call, {"type": "function_call_output", "call_id": "1"}]
+        history[-1]["output"] = [{"type": "input_text", "text": "Here:"}, *parts]
+        made = babbler.client.responses.create(model="x", input=history, max_output_tokens=4, temperature=0)
+        return made.output_text, made.usage.input_tokens
+
+    for kind in ("image", "file"):
+        note = {"type": "input_text", "text": f"[{kind} left out: this model reads only text]"}
+        assert reply({"type": f"input_{kind}"}) == reply(note) != reply()
+
+
 def test_typed_extraction(granite):
     parsed = granite.client.responses.parse(model="x", input="Ada is 36 years old.", text_format=Person, temperature=0)
     assert parsed.output_parsed == Person(name="Ada", age=36)
