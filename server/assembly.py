@@ -11,6 +11,7 @@ from pathlib import Path
 from chat_templates.template import ChatTemplate
 from decoding.engine.engine import Engine, EngineSettings
 from decoding.model.batch import Runner
+from decoding.model.gpu.memory import MIN_POOL_TOKENS, eager_pool_bytes
 from decoding.model.loading import Checkpoint, load_checkpoint
 from decoding.model.modules import UnsupportedModelError
 from decoding.model.preparing import eager_runner
@@ -50,7 +51,8 @@ def load_service(options: Namespace, limits: Limits) -> TurnService:
         uses_drafts=not options.no_drafts,
         caches_prefixes=not options.no_prefix_cache,
     )
-    logger.info("%s; context of %d tokens; KV pool of %d tokens", template.description, max_length, pool_tokens)
+    facts = template.description, max_length, pool_tokens, checkpoint.model.get_input_embeddings().weight.device
+    logger.info("%s; context of %d tokens; KV pool of %d tokens; on %s", *facts)
     preparer = Preparer(template, vocabulary, checkpoint.default_sampling, max_length, options.grammar_engine, limits)
     return TurnService(Engine(runner, vocabulary, settings), preparer)
 
@@ -70,7 +72,10 @@ def _start_runner(checkpoint: Checkpoint, options: Namespace) -> tuple[Runner, i
     model, num_tokens = checkpoint.model, checkpoint.vocabulary.num_tokens
     device = model.get_input_embeddings().weight.device
     if device.type == "cpu" or any(map(is_mixer, model.modules())):
-        runner = eager_runner(model, num_tokens, options.kv_cache_memory_bytes)
+        pool_bytes = options.kv_cache_memory_bytes
+        if device.type == "cuda":
+            pool_bytes = eager_pool_bytes(model, options.gpu_memory_utilization, pool_bytes)
+        runner = eager_runner(model, num_tokens, pool_bytes)
         return runner, options.max_num_batched_tokens or runner.default_step_tokens
     from decoding.model.gpu.start import GpuSettings, default_step_tokens, start_runner  # needs Triton
 
@@ -81,7 +86,7 @@ def _start_runner(checkpoint: Checkpoint, options: Namespace) -> tuple[Runner, i
         options.max_num_seqs,
         options.gpu_memory_utilization,
         options.kv_cache_memory_bytes,
-        min_pool_tokens=max_length if options.max_model_len else min(max_length, GpuSettings.min_pool_tokens),
+        min_pool_tokens=max_length if options.max_model_len else min(max_length, MIN_POOL_TOKENS),
     )
     return start_runner(model, num_tokens, settings), settings.max_step_tokens
 

@@ -57,7 +57,7 @@ class ReplayRunner:
     def __init__(self, runner: Runner, recordings: list[Recording]) -> None:
         self._runner = runner
         self._recordings = recordings
-        self.page_size, self.num_pages, self.max_snapshots = runner.page_size, runner.num_pages, runner.max_snapshots
+        self.page_size, self.num_pages, self.max_states = runner.page_size, runner.num_pages, runner.max_states
 
     def run(self, batch: Batch) -> Picks:
         return _ReplayedPicks(self._runner.run(batch), batch, self._recordings)

@@ -45,8 +45,12 @@ class Engine:
         self._runner = runner
         self._vocabulary = vocabulary
         self.settings = settings
-        self.pool = PagePool(runner.num_pages, runner.page_size, settings.caches_prefixes, runner.max_snapshots)
-        self.scheduler = Scheduler(self.pool, settings.max_num_seqs, settings.max_step_tokens)
+        max_running, max_snapshots = settings.max_num_seqs, None
+        if runner.max_states is not None:
+            max_running = min(max_running, -(-runner.max_states // 2))
+            max_snapshots = runner.max_states - max_running
+        self.pool = PagePool(runner.num_pages, runner.page_size, settings.caches_prefixes, max_snapshots)
+        self.scheduler = Scheduler(self.pool, max_running, settings.max_step_tokens)
         self.counts = EngineCounts()
         self.max_length = runner.num_pages * runner.page_size
         self._experience = Experience(vocabulary)
@@ -103,7 +107,7 @@ class Engine:
     def _draft(self, sequence: Sequence, max_tokens: int, step_cost: float) -> tuple[list[Fork], list[int]]:
         length = len(sequence.token_ids)
         # A wrong draft could not be taken out of a recurrent state again.
-        if self.settings.uses_drafts and self._runner.max_snapshots is None:
+        if self.settings.uses_drafts and self._runner.max_states is None:
             if sequence.job_id not in self._guessers:
                 self._guessers[sequence.job_id] = Guesser(self._experience, sequence)
             max_tokens = min(max_tokens, MAX_DRAFT_TOKENS, self.pool.capacity(sequence.table) - length)

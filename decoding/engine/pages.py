@@ -70,18 +70,22 @@ class PagePool:
         num_idle_reused = sum(page_id in self._idle for page_id in table.page_ids)
         if self._num_missing(table, len(token_ids)) > self.num_available - num_idle_reused:
             return None
+        if table.serial in self._snapshots:
+            self._snapshots.move_to_end(table.serial)
+            if (state := _copy(self._snapshots[table.serial])) is None:
+                self._snapshots.clear()
+                return self.open(token_ids, max_reused, scope)
+            table.state = state
         for page_id in table.page_ids:
             self._idle.pop(page_id, None)
             self._num_holders[page_id] += 1
         self.grow(table, len(token_ids))
-        if table.serial in self._snapshots:
-            self._snapshots.move_to_end(table.serial)
-            table.state = copy.deepcopy(self._snapshots[table.serial])
         return table
 
     def take_snapshot(self, table: PageTable) -> None:
         """The table's state must stand just after its published pages."""
-        self._snapshots[table.serial] = copy.deepcopy(table.state)
+        if (state := _copy(table.state)) is not None:
+            self._snapshots[table.serial] = state
         if len(self._snapshots) > self._max_snapshots:
             self._snapshots.popitem(last=False)
 
@@ -141,3 +145,11 @@ class PagePool:
 
     def _num_missing(self, table: PageTable, num_tokens: int) -> int:
         return -(-num_tokens // self.page_size) - len(table.page_ids)
+
+
+def _copy(state: dict[str, Any]) -> dict[str, Any] | None:
+    """None if memory has run out, which may cost a snapshot but must not end the engine."""
+    try:
+        return copy.deepcopy(state)
+    except (MemoryError, RuntimeError):  # PyTorch's allocators raise the second
+        return None

@@ -16,6 +16,8 @@ from decoding.model.batch import Segment
 
 # A shorter run is cheaper to gather than to give a kernel call of its own.
 _MIN_RUN_TOKENS = 96
+# Where no fused kernel fits, all scores of a run are in memory at once.
+_MAX_RUN_TOKENS = 8192
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +102,7 @@ def _plan_reads(slots: NDArray[np.int64], start: int, window: int, group: int, d
     runs = []
     for index in np.flatnonzero(np.diff(edges) >= _MIN_RUN_TOKENS):
         low, high = edges[index : index + 2].tolist()
-        runs.append(_Run(int(slots[low]), high - low))
+        runs += [_Run(int(slots[at]), min(high - at, _MAX_RUN_TOKENS)) for at in range(low, high, _MAX_RUN_TOKENS)]
         is_rest[low:high] = False
     positions = np.flatnonzero(is_rest)
     bias = None

@@ -72,8 +72,8 @@ class Runner(Protocol):
     def num_pages(self) -> int: ...
 
     @property
-    def max_snapshots(self) -> int | None:
-        """How many recurrent states there is memory to keep. None for a model without recurrent layers."""
+    def max_states(self) -> int | None:
+        """How many recurrent states there is memory for, running and kept. None without recurrent layers."""
 
     def run(self, batch: Batch) -> Picks:
         """Compute the batch. Each layer stores all segments' keys and values before any segment reads."""

@@ -14,6 +14,7 @@ from transformers import (
     AutoTokenizer,
 )
 
+from decoding.model.devices import choose_device
 from decoding.model.memory import available_bytes, gibibytes
 from decoding.model.modules import ATTENTION_NAME, UnsupportedModelError
 from decoding.model.preparing import CpuMode, check_layers, keep_text_part, prepare_model
@@ -44,10 +45,7 @@ def load_checkpoint(
     cpu_mode: CpuMode = "kernels",
 ) -> Checkpoint:
     """Load from a hub name or a folder."""
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    elif device == "cuda" and not torch.cuda.is_available():
-        raise ValueError("PyTorch finds no CUDA device; use --device cpu")
+    target = choose_device(device)
     config = AutoConfig.from_pretrained(name, trust_remote_code=trusts_remote_code)
     is_multimodal = type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     is_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING
@@ -58,7 +56,7 @@ def load_checkpoint(
         raise UnsupportedModelError("its weights are quantized; serve the original bf16 or fp16 checkpoint")
     with torch.device("meta"):
         outline = loader.from_config(config, trust_remote_code=trusts_remote_code)
-    _check_outline(outline, dtype, device)
+    _check_outline(outline, dtype, target)
     tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trusts_remote_code)
     tokenizer.chat_template = chat_template or tokenizer.chat_template
     if not tokenizer.chat_template:
@@ -70,19 +68,19 @@ def load_checkpoint(
     with ThreadPoolExecutor(1) as pool:
         end_ids = _end_ids(tokenizer, generation)
         building = pool.submit(Vocabulary, tokenizer.backend_tokenizer, end_ids, text_config.vocab_size)
-        prepare_model(model, torch.device(device), cpu_mode)
+        prepare_model(model, target, cpu_mode)
     vocabulary = building.result()
     return Checkpoint(model, tokenizer, vocabulary, _default_sampling(generation), _max_context(text_config))
 
 
-def _check_outline(model: Any, dtype: str, device: str) -> None:
+def _check_outline(model: Any, dtype: str, device: torch.device) -> None:
     """The model has no weights yet."""
     keep_text_part(model)
     check_layers(model)
     needed = sum(
         p.numel() * (p.dtype if dtype == "auto" else getattr(torch, dtype)).itemsize for p in model.parameters()
     )
-    if device == "cpu" and needed > (available := available_bytes()):
+    if device.type == "cpu" and needed > (available := available_bytes()):
         raise ValueError(
             f"its weights take {gibibytes(needed)}, and {gibibytes(available)} of memory are free; "
             "use a smaller model, or --dtype bfloat16"

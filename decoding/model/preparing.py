@@ -41,7 +41,7 @@ def check_layers(model: Any) -> None:
 
 
 def prepare_model(model: Any, device: torch.device, cpu_mode: CpuMode = "kernels") -> None:
-    """Without a GPU, `decoding.model.gpu` is never imported: it needs Triton."""
+    """Without a GPU, its layers are never imported: they need Triton."""
     keep_text_part(model)
     check_layers(model)
     wrap_mixers(model)

@@ -6,6 +6,7 @@ import torch
 
 from decoding.model.attention import PagedAttention
 from decoding.model.batch import Batch, Picks, Segment
+from decoding.model.devices import wait_for
 from decoding.model.memory import available_bytes, gibibytes
 from decoding.model.modules import LayerShape, forward, probe_layers
 from decoding.model.recurrent import state_bytes
@@ -21,18 +22,18 @@ class EagerRunner:
     default_step_tokens = 256
 
     def __init__(self, model: Any, num_tokens: int, pool_bytes: int | None = None) -> None:
-        """`num_tokens` is the tokenizer's length: logits past it are padding."""
+        """`num_tokens` is the tokenizer's length: logits past it are padding. A GPU needs `pool_bytes`."""
         self.model = model
         self._num_tokens = num_tokens
         self._device = model.get_input_embeddings().weight.device
         layers = self.find_layers()
         if self._device.type == "cpu" and (pool_bytes or 0) > (available := available_bytes()):
             raise ValueError(f"only {gibibytes(available)} of memory are free; lower --kv-cache-memory-bytes")
-        pool_bytes = pool_bytes or _default_pool_bytes(self._device)
-        self.max_snapshots = None
+        pool_bytes = pool_bytes or min(available_bytes() // 2, _MAX_DEFAULT_POOL_BYTES)
+        self.max_states = None
         if num_state_bytes := state_bytes(model, layers[0].dtype):
-            pool_bytes //= 2  # the other half is for snapshots
-            self.max_snapshots = pool_bytes // num_state_bytes
+            pool_bytes //= 2  # the other half is for recurrent states
+            self.max_states = max(pool_bytes // num_state_bytes, 1)
         self.num_pages = pool_bytes // (self.page_size * sum(layer.token_bytes for layer in layers))
         self.pools = {
             shape.layer.index: shape.new_pool(self.num_pages * self.page_size, self._device) for shape in layers
@@ -50,14 +51,11 @@ class EagerRunner:
         positions = [s.start + offset for s in segments for offset in range(len(s.token_ids))]
         # A chunk from the middle of a prompt needs no logits, but not every kernel takes zero rows.
         rows = [choice.row for choice in batch.choices] or [0]
-        step = self.new_step(segments)
-        logits = forward(
-            self.model, step, *(torch.tensor(x, device=self._device) for x in (token_ids, positions, rows))
-        )
-        return HostPicks(logits[:, : self._num_tokens].float().cpu().numpy(), batch.choices)
-
-
-def _default_pool_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0] // 2
-    return min(available_bytes() // 2, _MAX_DEFAULT_POOL_BYTES)
+        try:
+            step = self.new_step(segments)
+            inputs = [torch.tensor(x, device=self._device) for x in (token_ids, positions, rows)]
+            logits = forward(self.model, step, *inputs)[:, : self._num_tokens].float().cpu()
+        except RuntimeError:
+            wait_for(self._device)  # raises if no later step could run either
+            raise
+        return HostPicks(logits.numpy(), batch.choices)

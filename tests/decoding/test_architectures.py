@@ -6,10 +6,12 @@ from torch import nn
 from transformers import AutoConfig, AutoModelForImageTextToText
 
 from decoding.constraints.matcher import Matcher
+from decoding.engine.engine import Engine, EngineSettings
 from decoding.job import Job
 from decoding.model.linears import pack_linear
 from decoding.model.loading import load_checkpoint
 from decoding.model.modules import UnsupportedModelError
+from decoding.model.preparing import eager_runner
 from decoding.sampling import Sampling
 from tests.models import generate, make_engine, prepared, run_jobs, tiny_model
 
@@ -48,7 +50,8 @@ RECURRENT = {
 
 
 @pytest.mark.parametrize("model_type", ARCHITECTURES)
-def test_batched_greedy_output_equals_transformers(model_type, few_tokens):
+def test_batched_greedy_output_equals_transformers(model_type, few_tokens, monkeypatch):
+    monkeypatch.setattr("decoding.model.attention._MAX_RUN_TOKENS", 150)
     reference = tiny_model(500, model_type, tie_word_embeddings=False, **ARCHITECTURES[model_type])
     rng = random.Random(0)
     shared = rng.choices(range(500), k=210)
@@ -81,11 +84,25 @@ def test_recurrent_models_survive_preemption_and_take_forced_tokens(vocabulary):
     reference = tiny_model(vocabulary.num_tokens, "qwen3_5_text", **DELTA_NET)
     matcher = Matcher.compile('start: /[a-z]{9}/ " is forced, word for word: " /[a-z ]{80}/', vocabulary)
     jobs = [Job([index + 1] * 9, 30, GREEDY, matcher) for index in range(3)]
-    roomy, tight = (make_engine(prepared(reference), vocabulary, pool_bytes) for pool_bytes in (2**23, 2 * 128 * 60))
+    roomy, runner = (
+        make_engine(prepared(reference), vocabulary),
+        eager_runner(prepared(reference), vocabulary.num_tokens, 2**23),
+    )
+    runner.num_pages = 15
+    tight = Engine(runner, vocabulary, EngineSettings())
     expected = [run_jobs(roomy, [job])[0].token_ids for job in jobs]
     assert roomy.counts.steps < roomy.counts.reply_tokens
     assert [result.token_ids for result in run_jobs(tight, jobs)] == expected
     assert tight.scheduler.num_preemptions
+
+
+def test_no_more_recurrent_sequences_run_than_there_is_memory_for(few_tokens):
+    runner = eager_runner(prepared(tiny_model(500, "qwen3_5_text", **DELTA_NET)), 500, 2**16)
+    engine = Engine(runner, few_tokens, EngineSettings())
+    for index in range(64):
+        engine.add(index, Job([index], 3, GREEDY))
+    engine.step()
+    assert 1 < len(engine.scheduler.running) < runner.max_states < 64
 
 
 @pytest.mark.parametrize(

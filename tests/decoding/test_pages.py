@@ -47,3 +47,23 @@ def test_eviction_takes_the_end_of_the_oldest_prefix_first():
         pool.shrink(table, 0)
     assert pool.open([4, 5, 6], 3).num_published == 3
     assert pool.open([1, 2, 3], 3).num_published == 2
+
+
+def test_a_snapshot_that_memory_cannot_hold_is_a_cache_miss():
+    class State:
+        num_copies_left = 1
+
+        def __deepcopy__(self, _):
+            State.num_copies_left -= 1
+            if State.num_copies_left < 0:
+                raise RuntimeError("out of memory")
+            return self
+
+    pool = PagePool(8, 2, max_snapshots=4)
+    table = pool.open([1, 2, 3, 4], 0)
+    table.state["cache"] = State()
+    for length in (2, 4):
+        pool.publish(table, [1, 2, 3, 4], length)
+        pool.take_snapshot(table)
+    assert pool.open([1, 2, 3, 4, 5], 4).num_published == 0
+    assert pool.num_available == 3

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decoding.model.batch import DeviceLostError
+from decoding.model.devices import wait_for
 from decoding.model.gpu.attention import TritonAttention
 from decoding.model.gpu.choices import ChoiceBuffers
 from decoding.model.gpu.graphs import Graphs
@@ -64,11 +64,7 @@ class DeviceWork:
         return self._device.type == "cuda" and not torch.cuda.current_stream(self._device).query()
 
     def wait(self) -> None:
-        if self._device.type == "cuda":
-            try:
-                torch.cuda.current_stream(self._device).synchronize()
-            except RuntimeError as error:  # a kernel's fault spoils the whole CUDA context
-                raise DeviceLostError(str(error)) from error
+        wait_for(self._device)
 
     def _upload_padding(self, shape: StepShape) -> None:
         self._inputs.write_padding(shape)

@@ -22,7 +22,7 @@ class Graphs:
     def capture(
         self, shapes: list[StepShape], prepare: Callable[[StepShape], None], forward: Callable[[StepShape], None]
     ) -> None:
-        """`prepare` fills the inputs, outside the graph. If the model cannot be captured, no graph is kept."""
+        """`prepare` fills the inputs, outside the graph. If a capture fails, no graph is kept."""
         if not self._is_possible:
             return
         # Destroying a graph frees the cuBLAS workspace of its stream, which new graphs might by then be using.
@@ -37,12 +37,16 @@ class Graphs:
                 forward(shape)
                 stream.synchronize()
             try:
-                for shape in (shapes[0], shapes[-1]):
-                    prepare(shape)
-                    _run_without_waiting(forward, shape)
-                    stream.synchronize()
-                pool = torch.cuda.graph_pool_handle()
+                capturable = []
                 for shape in shapes:
+                    prepare(shape)
+                    if _runs_without_waiting(forward, shape):
+                        capturable.append(shape)
+                    stream.synchronize()
+                if len(capturable) < len(shapes):
+                    logger.warning("%d of %d step shapes get CUDA graphs", len(capturable), len(shapes))
+                pool = torch.cuda.graph_pool_handle()
+                for shape in capturable:
                     graph = torch.cuda.CUDAGraph()
                     with torch.cuda.graph(graph, pool=pool, stream=stream, capture_error_mode="thread_local"):
                         forward(shape)
@@ -57,15 +61,20 @@ class Graphs:
         torch.cuda.empty_cache()  # what this stream has cached is of no use to the one that steps run on
 
 
-def _run_without_waiting(forward: Callable[[StepShape], None], shape: StepShape) -> None:
-    """Raises where the model reads from the device, as some expert routers and dynamic rope do.
+def _runs_without_waiting(forward: Callable[[StepShape], None], shape: StepShape) -> bool:
+    """False where the model reads from the device, as dynamic rope does, and experts in all but short steps.
 
-    A capture would raise there too, but can leave PyTorch's allocator believing that it is still under way.
+    A capture would raise there, and can leave PyTorch's allocator believing that it is still under way.
     """
     mode = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
         torch.cuda.set_sync_debug_mode("error")
     try:
         forward(shape)
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError:
+        return False
     finally:
         torch.cuda.set_sync_debug_mode(mode)
+    return True

@@ -13,6 +13,10 @@ from decoding.model.modules import dense_mlp, fuse_modules, replace_modules
 def prepare_for_gpu(model: Any, device: torch.device) -> None:
     if device.type == "cuda":
         check_card(model, device)
+        # These cards multiply all experts in one kernel. For few tokens, transformers would rather copy the experts'
+        # weights, to save launches that cost nothing in a graph.
+        if torch.cuda.get_device_capability(device)[0] in (9, 10) and model.dtype == torch.bfloat16:
+            _group_experts(model)
     fuse_modules(model, TritonOperations(), device)
     replace_modules(model, _fuse_layer)
     model.to(device)
@@ -36,6 +40,11 @@ class FusedLayer(nn.Module):
         gated = self.mlp(self.mlp_norm(hidden_states))
         hidden_states[0].addmm_(gated[0], self.mlp_output.weight.T, alpha=self._scale)
         return hidden_states
+
+
+def _group_experts(model: Any) -> None:
+    if model.config.get_text_config()._experts_implementation == "auto":
+        model.set_experts_implementation("grouped_mm")
 
 
 def _fuse_layer(layer: Any) -> nn.Module:

@@ -6,10 +6,14 @@ from typing import Any
 import torch
 
 from decoding.model.memory import gibibytes
+from decoding.model.modules import probe_layers
 
 # Always left free: the driver and the sampler's growing buffer still allocate after start-up.
 _MARGIN_BYTES = 384 * 2**20
 _MIN_CAPABILITY = (8, 0)
+# Allowed for the steps of a recurrent model. They have no fixed shapes that a rehearsal could measure.
+_EAGER_STEP_BYTES = 2**30
+MIN_POOL_TOKENS = 1024
 
 
 class GpuError(ValueError):
@@ -60,3 +64,15 @@ class MemoryUse:
             f"{gibibytes(self.weights)} and the steps {gibibytes(self.steps)}. That leaves {gibibytes(room)}, but "
             f"{wanted}. {remedy} or --max-num-batched-tokens, or use a smaller model."
         )
+
+
+def eager_pool_bytes(model: Any, utilization: float, asked_bytes: int | None) -> int:
+    """For a recurrent model that is already on the card. Its states take half of this."""
+    free, total = torch.cuda.mem_get_info()
+    use = MemoryUse(total, free - _EAGER_STEP_BYTES, weight_bytes(model), _EAGER_STEP_BYTES)
+    token_bytes = sum(layer.token_bytes for layer in probe_layers(model))
+    return use.pool_bytes(utilization, asked_bytes, MIN_POOL_TOKENS, 2 * token_bytes)
+
+
+def weight_bytes(model: Any) -> int:
+    return sum(weight.nbytes for weight in model.parameters())

@@ -13,7 +13,7 @@ if TYPE_CHECKING:  # the host's share of the work needs no Triton
 
 class GpuRunner:
     page_size = PAGE_SIZE
-    max_snapshots = None
+    max_states = None
 
     def __init__(self, inputs: StepInputs, choices: ChoiceBuffers, work: "DeviceWork | None", num_pages: int) -> None:
         """Without `work`, only the host's share is done, to time it. Every pick is then token 0."""

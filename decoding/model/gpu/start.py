@@ -10,7 +10,7 @@ from decoding.model.gpu.attention import tile_tokens
 from decoding.model.gpu.checks import check_attention, check_sampler
 from decoding.model.gpu.choices import ChoiceBuffers
 from decoding.model.gpu.device_work import DeviceWork
-from decoding.model.gpu.memory import GpuError, MemoryUse
+from decoding.model.gpu.memory import MIN_POOL_TOKENS, GpuError, MemoryUse, weight_bytes
 from decoding.model.gpu.runner import GpuRunner
 from decoding.model.gpu.shapes import PAGE_SIZE, Limits
 from decoding.model.gpu.step_inputs import StepInputs
@@ -31,7 +31,7 @@ class GpuSettings:
     max_num_seqs: int = 64
     memory_utilization: float = 0.9  # this process's share of the card's memory
     pool_bytes: int | None = None  # takes the place of `memory_utilization`
-    min_pool_tokens: int = 1024
+    min_pool_tokens: int = MIN_POOL_TOKENS
     uses_graphs: bool = True
 
 
@@ -46,7 +46,7 @@ def start_runner(model: Any, num_tokens: int, settings: GpuSettings) -> GpuRunne
         return _start(model, num_tokens, settings)
     except torch.OutOfMemoryError:
         raise GpuError(
-            f"the model does not fit on the GPU: its weights take {gibibytes(_weight_bytes(model))} of "
+            f"the model does not fit on the GPU: its weights take {gibibytes(weight_bytes(model))} of "
             f"{gibibytes(torch.cuda.mem_get_info()[1])}, and memory ran out for steps of {settings.max_step_tokens} "
             "tokens. Lower --max-num-batched-tokens or --gpu-memory-utilization, or use a smaller model."
         ) from None
@@ -80,7 +80,7 @@ def _start(model: Any, num_tokens: int, settings: GpuSettings) -> GpuRunner:
         # A rehearsal with one page shows what steps and graphs really take, the driver's share included.
         work.set_pool(1)
         free, total = torch.cuda.mem_get_info(device)
-        use = MemoryUse(total, free, _weight_bytes(model), max(free_before - free, 0))
+        use = MemoryUse(total, free, weight_bytes(model), max(free_before - free, 0))
         min_tokens = -(-settings.min_pool_tokens // PAGE_SIZE) * PAGE_SIZE
         pool_bytes = use.pool_bytes(settings.memory_utilization, settings.pool_bytes, min_tokens, token_bytes)
         sizes = map(gibibytes, (use.weights, use.steps, pool_bytes))
@@ -95,7 +95,3 @@ def _free_bytes(device: torch.device) -> int:
         return 0
     torch.cuda.empty_cache()
     return torch.cuda.mem_get_info(device)[0]
-
-
-def _weight_bytes(model: Any) -> int:
-    return sum(weight.nbytes for weight in model.parameters())

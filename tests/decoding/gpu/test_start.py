@@ -7,7 +7,7 @@ import torch
 
 from decoding.model.gpu import checks, graphs
 from decoding.model.gpu.attention import TritonAttention
-from decoding.model.gpu.memory import GpuError, MemoryUse, check_card
+from decoding.model.gpu.memory import GpuError, MemoryUse, check_card, eager_pool_bytes
 from decoding.model.gpu.shapes import StepShape
 from tests.decoding.gpu.support import gpu_runner, needs_gpu, on_device
 from tests.models import tiny_model
@@ -87,6 +87,13 @@ def test_a_card_that_cannot_hold_or_run_the_weights_is_refused(monkeypatch, capa
         check_card(large, torch.device("cuda"))
 
 
+def test_a_recurrent_models_pool_keeps_to_its_share_and_leaves_room_for_steps(model, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (7 * GIB, 8 * GIB))
+    assert eager_pool_bytes(model, 0.5, None) == pytest.approx(3 * GIB, rel=0.001)
+    with pytest.raises(GpuError, match="Lower --kv-cache-memory-bytes"):
+        eager_pool_bytes(model, 0.5, 6 * GIB)
+
+
 class FakeCuda:
     """Of `torch.cuda`, what capturing uses. `state` tells a forward pass how it is being run."""
 
@@ -109,8 +116,8 @@ class FakeCuda:
             self.state = "default"
 
 
-@pytest.mark.parametrize("fails_in", [None, "error", "capturing"], ids=["never", "a wait", "the capture"])
-def test_graphs_are_captured_warm_and_all_or_none(monkeypatch, caplog, fails_in):
+@pytest.mark.parametrize(("fails_in", "num_graphs"), [(None, 2), ("error", 1), ("capturing", 0)])
+def test_graphs_are_captured_warm_and_only_for_steps_that_never_wait(monkeypatch, caplog, fails_in, num_graphs):
     cuda, shapes, warm = FakeCuda(), [StepShape(2, 2), StepShape(1, 1)], set()
     monkeypatch.setattr(graphs, "torch", SimpleNamespace(cuda=cuda, OutOfMemoryError=torch.OutOfMemoryError))
 
@@ -126,8 +133,8 @@ def test_graphs_are_captured_warm_and_all_or_none(monkeypatch, caplog, fails_in)
     captured = graphs.Graphs()
     captured.capture(shapes, prepare, forward)
 
-    assert (list(captured.by_shape), cuda.state) == ([] if fails_in else shapes, "default")
-    assert ("without CUDA graphs" in caplog.text) == bool(fails_in)
+    assert (list(captured.by_shape), cuda.state) == (shapes[:num_graphs], "default")
+    assert ("CUDA graphs" in caplog.text) == bool(fails_in)
 
 
 @needs_gpu

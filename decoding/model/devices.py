@@ -1,0 +1,28 @@
+"""Picks the device, and tells whether it still works."""
+
+import torch
+
+from decoding.model.batch import DeviceLostError
+
+
+def choose_device(name: str) -> torch.device:
+    """From "auto", "cuda" or "cpu"."""
+    if name != "cpu" and torch.cuda.is_available():
+        return torch.device("cuda")
+    # The count comes from the driver's management library, which also sees a card that this CUDA cannot use.
+    if name != "cpu" and torch.cuda.device_count():
+        raise ValueError(
+            f"PyTorch sees a GPU but cannot use it, most often as its driver is too old for CUDA {torch.version.cuda}; "
+            "update the driver, or use --device cpu"
+        )
+    if name == "cuda":
+        raise ValueError("PyTorch finds no CUDA device; use --device cpu")
+    return torch.device("cpu")
+
+
+def wait_for(device: torch.device) -> None:
+    if device.type == "cuda":
+        try:
+            torch.cuda.current_stream(device).synchronize()
+        except RuntimeError as error:  # a kernel's fault spoils the whole CUDA context
+            raise DeviceLostError(str(error)) from error
