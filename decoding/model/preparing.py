@@ -72,10 +72,10 @@ def _suits_kernels(model: Any, width_unit: int) -> bool:
 
 
 def _use_kernels(model: Any, cpu_mode: CpuMode) -> None:
+    from decoding.model.cpu.compact import CompactLinear, TiedEmbedding
     from decoding.model.cpu.layers import KernelLayer, KernelRunner
-    from decoding.model.cpu.matmul import PackedLinear, TiedEmbedding
 
-    pack = PackedLinear
+    pack: Any = CompactLinear
     if cpu_mode == "int8":
         from decoding.model.cpu.int8 import Int8Linear
 
@@ -83,7 +83,7 @@ def _use_kernels(model: Any, cpu_mode: CpuMode) -> None:
     replace_modules(model, lambda module: KernelLayer(module, mlp, pack) if (mlp := dense_mlp(module)) else module)
     is_tied = model.lm_head.weight is model.get_input_embeddings().weight
     model.lm_head, model.runner_class = pack(model.lm_head), KernelRunner
-    if is_tied and pack is PackedLinear:
+    if is_tied and pack is CompactLinear:
         model.set_input_embeddings(TiedEmbedding(model.lm_head))
 
 

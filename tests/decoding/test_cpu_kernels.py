@@ -84,6 +84,24 @@ def test_nan_fails_its_own_job_and_does_not_linger_in_the_pages(few_tokens):
     assert run_jobs(engine, [job])[0].logprobs == beside.logprobs != []
 
 
+@pytest.mark.parametrize("kind", ["trained", "half zero", "any bits"])
+def test_compact_weights_keep_every_bit(kind):
+    from decoding.model.cpu.compact import CompactLinear, TiedEmbedding
+
+    torch.manual_seed(0)
+    linear = torch.nn.Linear(352, 70, bias=False).requires_grad_(False)
+    weight = (torch.randn(70, 352) * torch.randn(352).exp()).bfloat16()
+    if kind == "half zero":
+        weight[:, ::2] = 0
+    elif kind == "any bits":  # nearly all are exceptions, and some are NaN
+        weight = torch.randint(-(2**15), 2**15, weight.shape, dtype=torch.int16).view(torch.bfloat16)
+    linear.weight.data = weight
+    packed = CompactLinear(linear)
+    assert TiedEmbedding(packed)(torch.arange(70)).view(torch.int32).equal(weight.float().view(torch.int32))
+    for num_rows in (3, 8, 352) if kind != "any bits" else ():
+        assert packed(torch.eye(352)[None, -num_rows:])[0].equal(weight.T[-num_rows:].float())
+
+
 @pytest.mark.parametrize("num_rows", [1, 7, 19])
 def test_int8_products_are_within_one_percent_despite_an_outlier(num_rows):
     from decoding.model.cpu.int8 import Int8Linear

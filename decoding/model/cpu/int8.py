@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from decoding.model.cpu.launch import helper, kernel
-from decoding.model.cpu.matmul import MULTIPLY_LAYOUT, PackedLinear, Rows, multiply_panels
+from decoding.model.cpu.matmul import MULTIPLY_LAYOUT, PackedLinear, Rows, in_huge_pages, multiply_panels
 from decoding.model.cpu.tiles import TILE_COLUMNS
 from decoding.model.cpu.vectors import (
     add_byte_products,
@@ -27,8 +27,7 @@ _RUN_BYTES = _RUN + 8  # a run of activations, then its scale and what makes up 
 
 
 class Int8Linear(PackedLinear):
-    @staticmethod
-    def lay_out(weight: Tensor) -> Tensor:
+    def lay_out(self, weight: Tensor) -> Tensor:
         """[panels, runs, 17, 32 columns] of 32-bit words: 16 with four weights each, and then the scale."""
         parts = []
         for chunk in weight.split(1024):  # to keep the fp32 copies small
@@ -36,13 +35,14 @@ class Int8Linear(PackedLinear):
             scales = runs.abs().amax(-1, keepdim=True).clamp_min_(1e-30) / 127
             levels = runs.div_(scales).round_().add_(_OFFSET).to(torch.uint8)
             parts.append(torch.cat([levels.view(torch.int32), scales.view(torch.int32)], dim=-1))
-        return torch.cat(parts).unflatten(0, (-1, TILE_COLUMNS)).permute(0, 2, 3, 1)
+        panels = torch.cat(parts).unflatten(0, (-1, TILE_COLUMNS)).permute(0, 2, 3, 1)
+        return in_huge_pages(panels.shape, panels.dtype).copy_(panels)
 
     def multiply(self, x: Rows, output: int, output_stride: int, mode: int, scale: float = 1.0) -> bytes:
-        num_runs = self.arguments[-1] // _RUN
+        num_runs = self.num_inputs // _RUN
         rounded = x.spare.data_ptr(), num_runs * _RUN_BYTES
         rounding = _round_rows(x.address, x.stride, x.num_rows, num_runs, *rounded)
-        return rounding + _multiply(*self.arguments, *rounded, x.num_rows, output, output_stride, mode, scale)
+        return rounding + _multiply(*self.arguments, *rounded, x.num_rows, output, output_stride, mode, 0, scale)
 
 
 @helper
@@ -73,7 +73,9 @@ def _round_rows(block: Any) -> None:
 
 
 @helper
-def _product(sums: Any, rows: int, row_stride: int, w: int, inputs: int, ahead: int, ahead_stride: int) -> Any:
+def _product(
+    sums: Any, rows: int, row_stride: int, w: int, inputs: int, ahead: int, ahead_stride: int, _plain: int, _row: int
+) -> Any:
     for _ in range(inputs // _RUN):
         integers = start_integers(sums, sums, rows + _RUN + 4, row_stride, load(w), load(w))
         for step in range(_RUN // 4):
@@ -90,4 +92,4 @@ def _product(sums: Any, rows: int, row_stride: int, w: int, inputs: int, ahead: 
 
 @kernel(MULTIPLY_LAYOUT)
 def _multiply(block: Any) -> None:
-    multiply_panels(block, _product, (_RUN + 4) * TILE_COLUMNS // _RUN)
+    multiply_panels(block, _product)

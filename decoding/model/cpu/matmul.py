@@ -1,7 +1,10 @@
 """Linear layers, with what follows them done while the sums are still in registers."""
 
 import contextlib
+import math
 import mmap
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,13 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from decoding.model.cpu.launch import helper, kernel, run
-from decoding.model.cpu.tiles import LOG2_E, TILE_COLUMNS, TILE_ROWS, accumulate, exp2, full_tile, short_tile
+from decoding.model.cpu.launch import helper, run
+from decoding.model.cpu.tiles import LOG2_E, TILE_COLUMNS, TILE_ROWS, exp2, full_tile, short_tile
 from decoding.model.cpu.vectors import LANES, load, multiply_add, splat, store, store_bf16, take_ticket
 
 # What becomes of a sum: it is stored as fp32, added to fp32 after scaling, or stored as bf16 silu(gate) * up.
 STORE, ADD, GATE = range(3)
-MULTIPLY_LAYOUT = "qqqqqqqqqqd"
+MULTIPLY_LAYOUT = "qqqqqqqqqqqqd"
 _PREFETCH_BYTES = 8192
 
 
@@ -35,28 +38,34 @@ class Rows:
         """As much memory again, for another form of the values."""
         return torch.empty_like(self._padded)
 
+    @cached_property
+    def plain_panels(self) -> Tensor:
+        """For each thread, room for one panel of bf16 weights that these rows are multiplied with."""
+        return torch.empty(torch.get_num_threads(), self.values.shape[1], TILE_COLUMNS, dtype=torch.bfloat16)
 
-class PackedLinear(nn.Module):
-    """Weights lie as [panels, inputs / 2, 32 columns, 2], in the order in which they are read."""
+
+class PackedLinear(nn.Module, ABC):
+    """Weights lie in panels of 32 columns, in the order in which they are read."""
 
     def __init__(self, linear: nn.Linear, is_gated: bool = False) -> None:
         super().__init__()
-        self.width, num_inputs = linear.weight.shape
+        self.width, self.num_inputs = linear.weight.shape
         weight = linear.weight
         bias = torch.zeros(self.width) if linear.bias is None else linear.bias.float()
         if is_gated:  # each panel gets 16 gates and their 16 values
             weight, bias = (x.unflatten(0, (2, -1, LANES)).transpose(0, 1).flatten(0, 2) for x in (weight, bias))
         if num_missing := -self.width % TILE_COLUMNS:
             weight, bias = nn.functional.pad(weight, (0, 0, 0, num_missing)), nn.functional.pad(bias, (0, num_missing))
-        self.weight, self._bias = _in_huge_pages(self.lay_out(weight.contiguous())), bias.contiguous()
-        self.arguments = self.weight.data_ptr(), self._bias.data_ptr(), len(self.weight), num_inputs
+        self.weight, self._bias = self.lay_out(weight.contiguous()), bias.contiguous()
+        panels = self.weight.data_ptr(), len(self.weight), self.weight[0].nbytes
+        self.arguments = *panels, self._bias.data_ptr(), self.num_inputs
 
-    @staticmethod
-    def lay_out(weight: Tensor) -> Tensor:
-        return weight.view(torch.int32).unflatten(0, (-1, TILE_COLUMNS)).mT
+    @abstractmethod
+    def lay_out(self, weight: Tensor) -> Tensor:
+        """bf16 [outputs, inputs] -> [panels, ...]"""
 
-    def multiply(self, x: Rows, output: int, output_stride: int, mode: int, scale: float = 1.0) -> bytes:
-        return _multiply(*self.arguments, x.address, x.stride, x.num_rows, output, output_stride, mode, scale)
+    @abstractmethod
+    def multiply(self, x: Rows, output: int, output_stride: int, mode: int, scale: float = 1.0) -> bytes: ...
 
     def forward(self, x: Tensor) -> Tensor:
         """x [1, rows, inputs] -> fp32 [1, rows, outputs]"""
@@ -67,23 +76,11 @@ class PackedLinear(nn.Module):
         return output[..., : self.width]
 
 
-class TiedEmbedding(nn.Module):
-    """Reads its rows out of the packed output layer, so that the table is in memory only once."""
-
-    def __init__(self, head: PackedLinear) -> None:
-        super().__init__()
-        self.weight = head.weight
-
-    def forward(self, token_ids: Tensor) -> Tensor:
-        pairs = self.weight[token_ids // TILE_COLUMNS, :, token_ids % TILE_COLUMNS]
-        return pairs.contiguous().view(torch.bfloat16).float()
-
-
-def _in_huge_pages(tensor: Tensor) -> Tensor:
-    memory = mmap.mmap(-1, tensor.nbytes, mmap.MAP_PRIVATE)
+def in_huge_pages(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    memory = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):  # a kernel without them
         memory.madvise(mmap.MADV_HUGEPAGE)
-    return torch.frombuffer(memory, dtype=tensor.dtype).view(tensor.shape).copy_(tensor)
+    return torch.frombuffer(memory, dtype=dtype).view(shape)
 
 
 @helper
@@ -98,11 +95,16 @@ def _finish(tile: Any, num_rows: int, bias: int, output: int, output_stride: int
 
 
 @numba.njit(error_model="numpy", inline="always")
-def multiply_panels(block: Any, product: Any, panel_bytes_per_input: int) -> None:
-    """`product(zeros, rows, row_stride, panel, inputs, ahead, ahead_stride)` gives one tile's sums."""
-    integers, scale = numba.carray(block, 13, np.int64), numba.carray(block, 14, np.float64)[13]
-    _, _, num_parts, weight, bias, num_panels, inputs, x, x_stride, num_rows, output, output_stride, mode = integers
-    panel_bytes, num_tiles = inputs * panel_bytes_per_input, -(-num_rows // TILE_ROWS)
+def multiply_panels(block: Any, product: Any) -> None:
+    """`product(zeros, rows, row_stride, panel, inputs, ahead, ahead_stride, plain_panel, row)` gives a tile's sums.
+
+    For every 128 bytes of the panel, it fetches `ahead_stride` bytes from `ahead` on.
+    """
+    integers, scale = numba.carray(block, 15, np.int64), numba.carray(block, 16, np.float64)[15]
+    num_parts, weight, num_panels, panel_bytes, bias, inputs = integers[2:8]
+    x, x_stride, num_rows, output, output_stride, mode, plain_panels = integers[8:]
+    plain = plain_panels + take_ticket(block, 1) * inputs * 2 * TILE_COLUMNS if plain_panels else 0
+    num_tiles = -(-num_rows // TILE_ROWS)
     # While a panel's tiles are computed, the next panel comes in at an even pace.
     ahead_stride, lead = -(-128 // num_tiles), _PREFETCH_BYTES if num_tiles == 1 else panel_bytes
     while True:
@@ -117,19 +119,9 @@ def multiply_panels(block: Any, product: Any, panel_bytes_per_input: int) -> Non
                 rows, count = x + row * x_stride, min(num_rows - row, TILE_ROWS)
                 at = output + row * output_stride + panel * (32 if mode == GATE else 128)
                 if count > TILE_ROWS // 2:
-                    full = product(full_tile(), rows, x_stride, w, inputs, ahead, ahead_stride)
+                    full = product(full_tile(), rows, x_stride, w, inputs, ahead, ahead_stride, plain, row)
                     _finish(full, count, b, at, output_stride, mode, scale)
                 else:
-                    short = product(short_tile(), rows, x_stride, w, inputs, ahead, ahead_stride)
+                    short = product(short_tile(), rows, x_stride, w, inputs, ahead, ahead_stride, plain, row)
                     _finish(short, count, b, at, output_stride, mode, scale)
                 ahead += panel_bytes // 128 * ahead_stride
-
-
-@helper
-def _product(zeros: Any, rows: int, row_stride: int, panel: int, inputs: int, ahead: int, ahead_stride: int) -> Any:
-    return accumulate(zeros, rows, row_stride, panel, panel + 64, 128, inputs // 2, ahead, ahead_stride)
-
-
-@kernel(MULTIPLY_LAYOUT)
-def _multiply(block: Any) -> None:
-    multiply_panels(block, _product, 2 * TILE_COLUMNS)

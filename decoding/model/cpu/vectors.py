@@ -12,6 +12,7 @@ from numba.extending import intrinsic, models, overload, register_model
 LANES = 16
 
 _FLOATS, _WORDS, _HALVES = (ir.VectorType(t, LANES) for t in (ir.FloatType(), ir.IntType(32), ir.IntType(16)))
+_BYTES = ir.VectorType(ir.IntType(8), 4 * LANES)
 _ADDRESS, _FLOAT = types.int64, types.float32
 
 
@@ -45,7 +46,7 @@ def _at(builder: Any, address: Any, kind: Any) -> Any:
 
 def _repeat(builder: Any, value: Any, kind: Any) -> Any:
     first = builder.insert_element(kind(ir.Undefined), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, _WORDS(None))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), kind.count)(None))
 
 
 @_instruction(_VECTOR(_FLOAT))
@@ -125,6 +126,34 @@ def lane_max(builder: Any, vector: Any) -> Any:
 @_instruction(_FLOAT(_VECTOR))
 def lane_sum(builder: Any, vector: Any) -> Any:
     return _call(builder, "llvm.vector.reduce.fadd.v16f32", ir.FloatType(), ir.FloatType()(0), vector)
+
+
+@_instruction(_VECTOR(_VECTOR, _VECTOR, types.int32))
+def look_up(builder: Any, table: Any, codes: Any, shift: Any) -> Any:
+    """64 bytes, each chosen by four bits of a byte of `codes`. The table is 16 bytes, four times over."""
+    shifted = builder.lshr(builder.bitcast(codes, _WORDS), _repeat(builder, shift, _WORDS))
+    indexes = builder.and_(builder.bitcast(shifted, _BYTES), _BYTES([15] * 64))
+    found = _call(builder, "llvm.x86.avx512.pshuf.b.512", _BYTES, builder.bitcast(table, _BYTES), indexes)
+    return builder.bitcast(found, _FLOATS)
+
+
+@_instruction(_VECTOR(_VECTOR, types.int8, types.int8))
+def with_byte(builder: Any, vector: Any, index: Any, value: Any) -> Any:
+    """Changes nothing if the index lies outside the vector."""
+    is_there = builder.icmp_signed("==", _BYTES(list(range(64))), _repeat(builder, index, _BYTES))
+    changed = builder.select(is_there, _repeat(builder, value, _BYTES), builder.bitcast(vector, _BYTES))
+    return builder.bitcast(changed, _FLOATS)
+
+
+@_instruction(types.UniTuple(_VECTOR, 2)(_VECTOR, _VECTOR))
+def join_bytes(builder: Any, low: Any, high: Any) -> Any:
+    """Two vectors of 16-bit values. Of every 16 bytes, the first 8 go to the one and the rest to the other."""
+    low, high, halves = builder.bitcast(low, _BYTES), builder.bitcast(high, _BYTES), []
+    for first in (0, 8):
+        order = [first + lane + at + source for lane in range(0, 64, 16) for at in range(8) for source in (0, 64)]
+        joined = builder.shuffle_vector(low, high, ir.VectorType(ir.IntType(32), 64)(order))
+        halves.append(builder.bitcast(joined, _FLOATS))
+    return cgutils.pack_array(builder, halves)
 
 
 def _tile_instruction(emit_cell: Callable[..., Any]) -> Any:
