@@ -14,6 +14,7 @@ from tokenizers import Tokenizer
 
 # Added tokens of this shape steer the model even where they are not flagged special, like <tool_call>.
 _CONTROL_SHAPE = re.compile(r"<.+>|\[.+\]")
+ALIAS_SHAPE = r"<[0-9a-f]{24}:[0-9]+>"
 # A prompt's long parts, such as its tools, mostly come again in the next request.
 _CACHED_PART_LENGTHS = range(1_000, 1_000_000)
 _MAX_CACHED_PARTS = 64
@@ -47,8 +48,8 @@ class Vocabulary:
         )
         # What each token adds to a reply: maybe part of a character, and nothing for a special token.
         self.token_bytes = [self.grammar_tokenizer.decode_bytes([i]) for i in range(tokenizer.get_vocab_size())]
-        for control in controls:
-            self.token_bytes[control["id"]] = b"" if control["special"] else control["content"].encode()
+        for control in controls:  # their "content" is the alias by now
+            self.token_bytes[control["id"]] = b"" if control["special"] else self._control_names[control["id"]]
         self.max_token_bytes = max(map(len, self.token_bytes))
 
     def alias(self, control_name: str) -> str:

@@ -1,12 +1,16 @@
 """A position in an llguidance grammar."""
 
+import re
+
 from llguidance import LLMatcher, LLParserLimits
 
 from decoding.constraints.constraint import GrammarError
-from decoding.vocabulary import Vocabulary
+from decoding.vocabulary import ALIAS_SHAPE, Vocabulary
 
 # Verbose errors quote the whole grammar and the reply so far.
 _LIMITS = LLParserLimits(verbose_errors=False)
+# Clients read these errors, so they end before any that goes on to name a control token by its secret alias.
+_UNSAID = re.compile(f"\n<non-verbose|; following special tokens|{ALIAS_SHAPE}")
 
 
 class Matcher:
@@ -54,4 +58,4 @@ class Matcher:
 
     def _raise_if_failed(self) -> None:
         if self._inner.is_error():
-            raise GrammarError(self._inner.get_error().partition("\n<non-verbose")[0])
+            raise GrammarError(_UNSAID.split(self._inner.get_error())[0])

@@ -18,6 +18,15 @@ def test_completions_continue_the_chat_prompt_alike(babbler):
     assert "".join(chunk.choices[0].text for chunk in streamed) == expected
 
 
+def test_a_control_token_comes_back_by_its_name_and_never_by_its_alias(babbler, vocabulary):
+    request = {"prompt": "a", "max_tokens": 1, "logit_bias": {vocabulary.control_ids["<tool_call>"]: 100}}
+    assert babbler.client.completions.create(model="x", **request).choices[0].text == "<tool_call>"
+    refusal = babbler.post({"messages": user("Hi"), "grammar": "start: <other>"})
+    assert refusal.json()["error"]["message"].endswith('unknown special token: "<other>"')
+    for name, token_id in vocabulary.control_ids.items():
+        assert vocabulary.token_bytes[token_id] in (b"", name.encode())
+
+
 def test_tokenize_and_detokenize_are_inverse(babbler, tokenizer):
     text = "Tromsø <|end_of_text|> 🌱"
     reply = httpx.post(f"{babbler.root}/tokenize", json={"prompt": text}).json()
