@@ -31,7 +31,9 @@ def create_app(service: TurnService, settings: ApiSettings) -> FastAPI:
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:
         path = request.scope["path"]
-        hint = "OpenAI's clients need a base URL that ends in /v1, and Anthropic's one that does not."
+        hint = "/openapi.json lists the routes."
+        if not path.startswith("/v1/") or path.startswith("/v1/v1/"):
+            hint = "OpenAI's clients need a base URL that ends in /v1, and Anthropic's one that does not."
         response = error_response(path, ApiError(error.status_code, f"{error.detail}: {request.method} {path}. {hint}"))
         response.headers.update(error.headers or {})
         return response

@@ -1,6 +1,7 @@
 """Reads a request's JSON body into a pydantic model, with errors that name the field."""
 
 import asyncio
+import re
 from typing import Any, TypeVar
 
 from fastapi import Request
@@ -12,6 +13,9 @@ from server.limits import Limits
 
 # A larger body is parsed on a thread, so that it does not hold up the streams.
 _MAX_INLINE_BYTES = 2**18
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
+# Escaped backslashes and whole pairs are matched first, to be kept.
+_ESCAPE = re.compile(rf"((?:\\\\)++|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|{_SURROGATE.pattern}")
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -39,9 +43,14 @@ def with_body_schemas(spec: dict[str, Any]) -> dict[str, Any]:
     return spec
 
 
+def _without_lone_surrogates(text: str) -> str:
+    """JavaScript writes one where it cuts a tool's output within an emoji."""
+    return _ESCAPE.sub(lambda found: found[1] or "\ufffd", text) if _SURROGATE.search(text) else text
+
+
 def _parse(body: bytes, model: type[Model], limits: Limits) -> Model:
     try:
-        data = from_json(body.decode("utf-8-sig"), allow_inf_nan=False)
+        data = from_json(_without_lone_surrogates(body.decode("utf-8-sig")), allow_inf_nan=False)
     except ValueError as error:
         raise ApiError(400, f"The request body is not valid JSON: {error}.") from None
     limits.check_body(data)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
+    AliasChoices,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -16,12 +17,6 @@ from pydantic import (
 
 from chat_templates.request import TOOL_NAME_PATTERN, Tool, ToolChoice
 from server.errors import ApiError
-
-_TEXT_FIELDS = dict.fromkeys(["text", "input_text", "output_text", "reasoning_text"], "text") | {
-    "refusal": "refusal",
-    "tool_reference": "tool_name",
-}
-_MEDIA = ("image", "audio", "file", "document")
 
 
 def _failing_fast(schema: Any) -> Any:
@@ -72,36 +67,11 @@ def without_built_in(*prefixes: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _join_parts(content: Any) -> Any:
-    if not isinstance(content, list):
-        return content
-    texts = []
-    for part in content:
-        kind = str(part.get("type", "text")) if isinstance(part, dict) else ""
-        text = part.get(_TEXT_FIELDS[kind]) if kind in _TEXT_FIELDS else part
-        if not isinstance(text, str):
-            raise ValueError(f"only text parts with a string of text are supported, and this part's type is {kind!r}")
-        texts.append(text)
-    return "\n".join(texts)
-
-
-def _name_media(content: Any) -> Any:
-    """The model chose the call, and its result stays in the history: a 400 would end an agent's session for good."""
-
-    def named(part: Any) -> Any:
-        kind = str(part.get("type")).removeprefix("input_") if isinstance(part, dict) else None
-        return f"[{kind} left out: this model reads only text]" if kind in _MEDIA else part
-
-    return list(map(named, content)) if isinstance(content, list) else content
-
-
 def _finite(schema: dict[str, Any]) -> dict[str, Any]:
     json.dumps(schema, allow_nan=False)  # 1e999 is valid JSON, and reads as infinity
     return schema
 
 
-Content = Annotated[str, BeforeValidator(_join_parts)]
-ToolOutput = Annotated[Content, BeforeValidator(_name_media)]
 JsonSchema = Annotated[dict[str, Any], AfterValidator(_finite)]
 PastArguments = Annotated[str, BeforeValidator(lambda v: v if isinstance(v, str) else json.dumps(v))]
 ToolName = Annotated[str, Field(pattern=TOOL_NAME_PATTERN)]
@@ -118,6 +88,18 @@ class Sampled(Wire):
     top_p: float | None = Field(None, ge=0, le=1)
     top_k: int | None = Field(None, ge=-1)
     seed: int | None = None
+
+
+class WithoutPeerConstraints(Sampled):
+    """For protocols that do not take Chat Completions' constraints. One that is sent must not be ignored."""
+
+    constraint: Annotated[None, refused("only /v1/chat/completions and /v1/completions take this field")] = Field(
+        None,
+        validation_alias=AliasChoices(
+            *("response_format", "structured_outputs", "json_schema", "regex", "ebnf", "grammar"),
+            *(f"guided_{kind}" for kind in ("json", "regex", "choice", "grammar")),
+        ),
+    )
 
 
 def function_tool(name: str, description: str | None, parameters: dict[str, Any], is_strict: bool) -> Tool:

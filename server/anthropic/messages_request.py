@@ -4,15 +4,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
 
+from server.content import ToolOutput
 from server.wire import (
     JsonSchema,
     LongToolName,
     PastArguments,
-    Sampled,
     StopString,
-    ToolOutput,
     Unsupported,
     Wire,
+    WithoutPeerConstraints,
     without_built_in,
 )
 
@@ -27,6 +27,7 @@ class Block(Wire):
     tool_use_id: str = ""
     content: ToolOutput = ""
     is_error: bool = False
+    status: str = ""
 
 
 def is_billing_header(text: str) -> bool:
@@ -48,7 +49,7 @@ class Speech(Wire):
 
 class MessagesTool(Wire):
     # Server tools, such as web_search_20250305, are skipped.
-    type: Annotated[str, without_built_in("bash_", "text_editor_", "computer_", "memory_")] = "custom"
+    type: Annotated[str, without_built_in("bash_", "text_editor_", "computer_", "browser_", "memory_")] = "custom"
     name: LongToolName
     description: str | None = None
     input_schema: JsonSchema = {}
@@ -62,7 +63,7 @@ class MessagesToolChoice(Wire):
 
 
 class ThinkingOptions(Wire):
-    type: Literal["enabled", "adaptive", "disabled"] = "disabled"
+    type: Literal["enabled", "adaptive", "between_tools", "disabled"] = "disabled"
     budget_tokens: int | None = Field(default=None, ge=0)
 
 
@@ -71,7 +72,7 @@ class OutputFormat(Wire):
     json_schema: JsonSchema = Field(alias="schema")
 
 
-class MessagesRequest(Sampled):
+class MessagesRequest(WithoutPeerConstraints):
     model: str | None = None
     system: Blocks = []
     messages: list[Speech] = Field(min_length=1)

@@ -24,7 +24,7 @@ def messages_order(body: MessagesRequest, settings: ApiSettings) -> Order:
     tools = unique_tools(
         (f"tools[{index}].name", function_tool(tool.name, tool.description, tool.input_schema, tool.strict))
         for index, tool in enumerate(body.tools)
-        if tool.type == "custom"
+        if tool.type == "custom" or tool.input_schema
     )
     system = _text([b for b in body.system if not is_billing_header(b.text)])
     messages = [Message("system", system)] if system else []
@@ -66,7 +66,8 @@ def _messages(speech: Speech, path: str) -> Iterator[Message]:
             raise ApiError(400, message, f"{path}.content[{index}].type")
     results = [block for block in blocks if block.type == "tool_result"]
     for result in results:
-        yield Message("tool", "Error: " * result.is_error + result.content, call_id=result.tool_use_id)
+        has_failed = result.is_error or result.status == "failed"
+        yield Message("tool", "Error: " * has_failed + result.content, call_id=result.tool_use_id)
     if len(blocks) > len(results) or not results:
         calls = tuple(Call(block.id, block.name, block.input) for block in blocks if block.type == "tool_use")
         yield Message(speech.role, _text(blocks), "\n".join(b.thinking for b in blocks if b.thinking), calls)

@@ -4,8 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, AliasPath, Field, field_validator, model_validator
 
+from server.content import Content
 from server.openai.generation import GenerationRequest
-from server.wire import Content, JsonSchema, PastArguments, ToolName, Unsupported, Wire, refused
+from server.wire import JsonSchema, PastArguments, ToolName, Unsupported, Wire, refused
 
 UseTools = Annotated[None, refused("this field is deprecated; use 'tools', 'tool_choice' and 'tool_calls'")]
 
@@ -24,7 +25,8 @@ class ChatMessage(Wire):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Content | None = None
     refusal: str = ""
-    reasoning: str = Field("", validation_alias=AliasChoices("reasoning_content", "reasoning"))
+    reasoning_content: str = ""
+    reasoning: str = ""
     tool_calls: list[ToolCall] = []
     tool_call_id: str | None = None
     function_call: UseTools = None

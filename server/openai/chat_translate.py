@@ -34,6 +34,8 @@ def turn_request(body: ChatRequest) -> TurnRequest:
     request = text_request(body)
     if body.continue_final_message and request.answer is not None:
         raise ApiError(400, "A message cannot be continued under a constraint on its text.", "continue_final_message")
+    if body.continue_final_message and body.messages[-1].tool_calls:
+        raise ApiError(400, "A message with tool calls cannot be continued.", "continue_final_message")
     tools = unique_tools(
         (f"tools[{index}].function.name", function_tool(f.name, f.description, f.parameters, f.strict))
         for index, f in enumerate(tool.function for tool in body.tools)
@@ -43,7 +45,7 @@ def turn_request(body: ChatRequest) -> TurnRequest:
         messages=tuple(_message(message, f"messages[{index}]") for index, message in enumerate(body.messages)),
         tools=tools,
         tool_choice=_tool_choice(body, tools),
-        template_options=body.chat_template_kwargs,
+        template_options={key: value for key, value in body.chat_template_kwargs.items() if value is not None},
         reasoning_effort=body.reasoning_effort,
         thinking_budget=body.thinking_token_budget,
         adds_generation_prompt=body.add_generation_prompt,
@@ -54,7 +56,9 @@ def turn_request(body: ChatRequest) -> TurnRequest:
 def _message(message: ChatMessage, path: str) -> Message:
     if message.role == "assistant":
         calls = tuple(Call(c.id, c.function.name, c.function.arguments) for c in message.tool_calls)
-        return Message("assistant", message.content or message.refusal, message.reasoning, calls)
+        return Message(
+            "assistant", message.content or message.refusal, message.reasoning_content or message.reasoning, calls
+        )
     if message.role == "tool":
         if message.tool_call_id is None:
             raise ApiError(400, "A tool message needs a 'tool_call_id'.", f"{path}.tool_call_id")

@@ -1,6 +1,6 @@
 """The fields that Chat Completions and Completions share: sampling, limits and constraints on the text."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field
 from pydantic_core import from_json
@@ -28,6 +28,7 @@ class NamedSchema(Wire):
     description: str | None = None
     json_schema: JsonSchema | None = Field(default=None, alias="schema")
     strict: bool = False
+    stray_keyword: Any = Field(None, validation_alias=AliasChoices("type", "properties", "$ref", "anyOf", "oneOf"))
 
 
 class ResponseFormat(Wire):
@@ -129,8 +130,11 @@ def find_answer(body: GenerationRequest) -> tuple[str, JsonAnswer | PatternAnswe
 def _response_format(wire: ResponseFormat) -> JsonAnswer | None:
     if wire.type == "text":
         return None
-    if wire.json_schema is not None:
-        return JsonAnswer(wire.json_schema.json_schema, wire.json_schema.description, wire.json_schema.strict)
+    if (named := wire.json_schema) is not None:
+        schema = wire.bare_schema if named.json_schema is None else named.json_schema
+        if schema is None and named.stray_keyword is not None:
+            raise ApiError(400, "The schema belongs under 'json_schema.schema'.", "response_format.json_schema.schema")
+        return JsonAnswer(schema, named.description, named.strict)
     if wire.type == "json_schema" and wire.bare_schema is None:
         raise ApiError(400, "The type 'json_schema' needs the field 'json_schema'.", "response_format.json_schema")
     return JsonAnswer(wire.bare_schema)

@@ -4,16 +4,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from server.content import Content, ToolOutput
 from server.wire import (
-    Content,
     JsonSchema,
     LongToolName,
     PastArguments,
     Pattern,
-    Sampled,
-    ToolOutput,
     Unsupported,
     Wire,
+    WithoutPeerConstraints,
     refused,
     without_built_in,
 )
@@ -56,11 +55,12 @@ class InputFormat(Wire):
 
 class ResponsesTool(Wire):
     # Hosted tools, such as web_search, are skipped.
-    type: Annotated[str, without_built_in("shell", "apply_patch", "computer")] = "function"
+    type: Annotated[str, without_built_in("shell", "local_shell", "apply_patch", "computer")] = "function"
     name: LongToolName | None = None
     description: str | None = None
     parameters: JsonSchema = {}
     strict: bool = False
+    defer_loading: bool = False
     format: InputFormat = InputFormat()
     tools: list["ResponsesTool"] = []  # of a namespace
 
@@ -96,7 +96,7 @@ def _as_items(items: Any) -> Any:
     return [{"role": "user", "content": items}] if isinstance(items, str) else items
 
 
-class ResponsesRequest(Sampled):
+class ResponsesRequest(WithoutPeerConstraints):
     model: str | None = None
     instructions: str | None = None
     input: Annotated[list[InputItem], BeforeValidator(_as_items)] = []
@@ -116,4 +116,4 @@ class ResponsesRequest(Sampled):
     conversation: Stateful = None
     prompt: Stateful = None
     background: Stateful = None
-    structured_outputs: Unsupported = None
+    top_logprobs: Unsupported = None

@@ -37,7 +37,7 @@ def responses_order(body: ResponsesRequest, settings: ApiSettings) -> Order:
 
 
 def _flat_name(namespace: str | None, name: str) -> str:
-    return f"{namespace.rstrip('_')}__{name}" if namespace else name
+    return f"{namespace.rstrip('_')}__{name}" if namespace and namespace != name else name
 
 
 def _find_tools(
@@ -52,7 +52,9 @@ def _find_tools(
         if tool.type == "namespace":
             yield from _find_tools(tool.tools, f"{path}[{index}].tools", tool)
             continue
-        label = ToolLabel(tool.name, group.name if group else None, is_custom=tool.type == "custom")
+        # As at OpenAI, a deferred function outside any namespace is called in one of its own name.
+        namespace = group.name if group else tool.name if tool.defer_loading and tool.type == "function" else None
+        label = ToolLabel(tool.name, namespace, is_custom=tool.type == "custom")
         description = "\n".join(filter(None, [group.description if group else None, tool.description]))
         made = function_tool(_flat_name(label.namespace, tool.name), description, tool.parameters, tool.strict)
         yield f"{path}[{index}].name", _taking_text(made, tool) if label.is_custom else made, label

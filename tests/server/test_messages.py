@@ -54,6 +54,22 @@ def test_an_image_is_refused_from_the_user_but_not_from_a_tool(babbler):
     assert create(babbler, messages=messages, max_tokens=2).stop_reason == "max_tokens"
 
 
+def test_a_results_text_and_failure_reach_the_model_in_any_form(babbler):
+    def reply(content, **fields):
+        call = {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "look", "input": {}}]}
+        result = {"type": "tool_result", "tool_use_id": "1", "content": content, **fields}
+        made = create(babbler, messages=[*user("Look."), call, *user([result])], max_tokens=4)
+        return made.content, made.usage.input_tokens + made.usage.cache_read_input_tokens
+
+    parts = [{"type": "text", "text": "Snow"}]
+    assert reply([{"type": "document", "source": {"type": "text", "data": "Snow"}}]) == reply("Snow")
+    assert reply([{"type": "document", "title": "A", "source": {"type": "content", "content": parts}}]) == reply(
+        "A\nSnow"
+    )
+    assert reply([{"type": "search_result", "title": "A", "source": "B", "content": parts}]) == reply("A\nB\nSnow")
+    assert reply("Snow", status="failed") == reply("Snow", is_error=True) == reply("Error: Snow")
+
+
 def test_each_tool_choice(granite):
     def kinds(question, **choice):
         reply = create(granite, messages=user(question), tools=[WEATHER], tool_choice=choice, max_tokens=40)

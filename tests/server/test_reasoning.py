@@ -35,6 +35,11 @@ def test_reasoning_can_be_turned_off(thinker, switch):
     assert "reasoning" not in message and message["tool_calls"]
 
 
+def test_a_null_switch_leaves_reasoning_on(thinker):
+    request = {"messages": user("Go."), "max_tokens": 3, "seed": 1, "chat_template_kwargs": {"enable_thinking": None}}
+    assert thinker.post(request).json()["choices"][0]["message"]["reasoning"]
+
+
 def test_reasoning_in_the_other_protocols(thinker):
     with thinker.client.responses.stream(model="x", input="Go.", max_output_tokens=5) as events:
         (item,) = list(events)[-1].response.output

@@ -54,7 +54,9 @@ def test_media_in_a_tools_result_are_named_to_the_model(babbler):
         made = babbler.client.responses.create(model="x", input=history, max_output_tokens=4, temperature=0)
         return made.output_text, made.usage.input_tokens
 
-    for kind in ("image", "file"):
+    text_file = {"type": "input_file", "file_data": "data:text/plain;base64,U25vdw=="}
+    assert reply(text_file) == reply({"type": "input_text", "text": "Snow"})
+    for kind in ("image", "file", "video"):
         note = {"type": "input_text", "text": f"[{kind} left out: this model reads only text]"}
         assert reply({"type": f"input_{kind}"}) == reply(note) != reply()
 
@@ -86,6 +88,12 @@ def test_namespaces_come_back_apart_and_hosted_tools_are_skipped(babbler):
     assert (call.namespace, call.name, call.arguments) == ("mcp__door__", "ring", "{}")
 
 
+def test_a_deferred_function_is_called_in_a_namespace_of_its_name(babbler):
+    tools = [{"type": "tool_search"}, RING | {"defer_loading": True}]
+    (call,) = babbler.client.responses.create(**FORCED, tools=tools).output
+    assert (call.namespace, call.name) == ("ring", "ring")
+
+
 def test_custom_tools_keep_to_their_grammar(granite):
     def written(syntax, definition):
         tool = {"type": "custom", "name": "calculate", "description": "Evaluate a sum."}
@@ -106,6 +114,8 @@ def test_custom_tools_keep_to_their_grammar(granite):
         ({"previous_response_id": "resp_1"}, "previous_response_id"),
         ({"conversation": "conv_1"}, "conversation"),
         ({"background": True}, "background"),
+        ({"guided_regex": "a"}, "guided_regex"),
+        ({"top_logprobs": 2}, "top_logprobs"),
         ({"input": [{"type": "item_reference", "id": "x"}]}, "input[0].type"),
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input[0].content"),
         ({"input": []}, "input"),

@@ -115,6 +115,14 @@ def test_a_reply_ends_at_the_context_limit_and_a_second_reads_the_cache(babbler)
         ({"tools": [NOTE], "tool_choice": tool("other")}, "tool_choice"),
         ({"response_format": {"type": "json_schema"}}, "response_format.json_schema"),
         ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": 5}}}}, "response_format"),
+        (
+            {"response_format": {"type": "json_schema", "json_schema": {"type": "object"}}},
+            "response_format.json_schema.schema",
+        ),
+        (
+            {"messages": [{"role": "assistant", "tool_calls": [NOTE]}], "continue_final_message": True},
+            "continue_final_message",
+        ),
         ({"functions": [{"name": "f"}]}, "functions"),
         ({"modalities": ["audio"]}, "modalities[0]"),
         ({"web_search_options": {}}, "web_search_options"),
@@ -144,15 +152,25 @@ def test_overflow_has_the_words_and_code_that_clients_look_for(babbler, num_word
         (b"[]", 400),
         (b"\xff\xfe", 400),
         (b"[" * 100_000, 400),
-        (b'{"messages": [{"role": "user", "content": "\\ud83d"}]}', 400),
         (b'{"messages": [{"role": "user", "content": "Hi"}], "temperature": 1e999}', 400),
         (b" " * 2**25, 413),
     ],
-    ids=["empty", "array", "not UTF-8", "deep", "lone surrogate", "infinite", "huge"],
+    ids=["empty", "array", "not UTF-8", "deep", "infinite", "huge"],
 )
 def test_a_broken_body_is_refused(babbler, body, status):
     reply = httpx.post(f"{babbler.url}/chat/completions", content=body)
     assert (reply.status_code, reply.json()["error"]["type"]) == (status, "invalid_request_error")
+
+
+def test_half_an_emoji_reads_as_the_replacement_character(babbler):
+    body = json.dumps({"prompt": "\ud83d \\ud83d 🌱\udf31 \\\ud83d🌱"})
+    tokens = httpx.post(f"{babbler.root}/tokenize", content=body).json()
+    assert httpx.post(f"{babbler.root}/detokenize", json=tokens).json()["prompt"] == "� \\ud83d 🌱� \\�🌱"
+
+
+def test_a_schema_beside_its_name_is_enforced(babbler):
+    wanted = {"type": "json_schema", "json_schema": {"name": "seven"}, "schema": {"const": 7}}
+    assert content(babbler, response_format=wanted) == "7"
 
 
 def test_requests_as_clients_write_them_equal_the_clean_one(babbler):
