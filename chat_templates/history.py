@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 from typing import Any
 
 from pydantic_core import from_json
@@ -43,12 +44,13 @@ def _with_results_in_call_order(messages: list[Message]) -> list[Message]:
     """Most templates print no ids, so order is all that tells the model which result answers which call."""
     ordered: list[Message] = []
     ranks: dict[str, int] = {}
-    for is_result, group in itertools.groupby(messages, lambda message: message.role == "tool"):
-        if is_result:
-            ordered += sorted(group, key=lambda result: ranks.get(result.call_id, len(ranks)))
-        else:
-            ordered += group
-            ranks = {call.id: rank for rank, call in enumerate(ordered[-1].calls)}
+    numbers = itertools.count()
+    for _, group in itertools.groupby(messages, lambda message: message.role == "assistant"):
+        run = list(group)
+        ranks |= {call.id: next(numbers) for message in run for call in message.calls}
+        results = (message for message in run if message.role == "tool")
+        in_order = iter(sorted(results, key=lambda result: ranks.get(result.call_id, math.inf)))
+        ordered += [next(in_order) if message.role == "tool" else message for message in run]
     return ordered
 
 

@@ -110,3 +110,10 @@ def test_history_is_put_in_the_shape_that_templates_expect():
     messages = template_messages(request)
     assert [m["content"] for m in messages] == ["One.\n\nTwo.", "", "for a", "for b", "for nobody", "Late."]
     assert [c["function"]["arguments"] for c in messages[1]["tool_calls"]] == [{}, {"invalid_arguments": '{"x": "cut'}]
+
+
+def test_results_follow_the_order_of_calls_in_separate_messages():
+    calls = [Message("assistant", calls=(Call(call_id, "f", "{}"),)) for call_id in "ab"]
+    results = [Message("tool", call_id, call_id=call_id) for call_id in "cba"]
+    messages = template_messages(TurnRequest((*calls, *results[:2], Message("system", "s"), results[2])))
+    assert [message["content"] for message in messages[2:]] == ["a", "b", "s", "c"]
