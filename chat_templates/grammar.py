@@ -85,7 +85,10 @@ class GrammarCompiler:
                 answer = _write_pattern(writer, request.answer)
             body = writer.group(self._body(writer, request.tool_choice, tool_schemas, answer))
             if thinking is not None:
-                thought = f"{thinking.closer.write_after_text(writer)} {writer.regex(_GAP)}?"
+                gap = f"{writer.regex(_GAP)}?"
+                if isinstance(request.answer, PatternAnswer):  # it may begin with whitespace of its own
+                    gap = writer.literal(thinking.gap) if thinking.gap else ""
+                thought = f"{thinking.closer.write_after_text(writer)} {gap}"
                 body = (
                     f"{thought} {body}" if thinking.is_open else f"({thinking.opener.write(writer)} {thought})? {body}"
                 )

@@ -39,3 +39,8 @@ class Thinking:
     opener: Marker
     closer: Marker
     is_open: bool  # the prompt has already opened it
+
+    @property
+    def gap(self) -> str:
+        """What templates write between the closer and the reply."""
+        return "\n\n" if self.closer.text == "</think>" else ""

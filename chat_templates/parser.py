@@ -10,7 +10,7 @@ from chat_templates.check_error import CheckError
 from chat_templates.events import CallArguments, CallStart, Event, Reasoning, Text
 from chat_templates.grammar import TurnGrammar
 from chat_templates.markers import Thinking
-from chat_templates.request import TurnRequest
+from chat_templates.request import PatternAnswer, TurnRequest
 from chat_templates.runaways import RunawayWatcher
 from chat_templates.text_stream import TextStream, open_ending
 from decoding.constraints.constraint import GrammarError
@@ -125,7 +125,15 @@ class TurnParser:
         else:
             self._end_text(Reasoning, at)
             del self._buffer[: len(closer)]
+            self._read = self._read_after_reasoning
+
+    def _read_after_reasoning(self) -> None:
+        assert self._thinking is not None
+        if not isinstance(self._request.answer, PatternAnswer):
             self._begin_body(gap=whitespace)
+        elif len(self._buffer) >= len(self._thinking.gap):
+            del self._buffer[: len(self._thinking.gap)]
+            self._begin_body(gap="")
 
     def _begin_body(self, gap: str) -> None:
         """`gap` holds the characters that mean nothing before the next text."""

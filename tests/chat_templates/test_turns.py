@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from chat_templates.events import CallArguments, CallStart, Reasoning, Text
-from chat_templates.request import JsonAnswer, Message, Tool, ToolChoice, TurnRequest
+from chat_templates.request import JsonAnswer, Message, PatternAnswer, Tool, ToolChoice, TurnRequest
 from chat_templates.text_stream import TextStream
 from tests.chat_templates.playing import play
 
@@ -14,6 +14,7 @@ NOTE = Tool("note", parameters={"type": "object", "properties": {"text": {"type"
 AUTO = TurnRequest((Message("user", "Go."),), (NOTE, Tool("note_all")))
 REQUIRED = replace(AUTO, tool_choice=ToolChoice("required"))
 ANSWER = replace(AUTO, answer=JsonAnswer({"type": "array", "items": {"type": "string"}}))
+SPACED = replace(AUTO, tools=(), answer=PatternAnswer("choice", (" yes", "\nno")))
 TRICKY = '{"n": 1, "text": "🌱 a}\\n</tool_call> <tool_call> HALT"}'
 
 
@@ -76,6 +77,8 @@ def test_a_cut_off_call_is_dropped_and_those_before_it_stay(load, name):
         (REQUIRED, {}, f"«<think>»Hm«</think>»\n\n{call()}", [Reasoning("Hm"), *called()]),
         (ANSWER, {"opened": True}, "Hm«</think>»\n\n[]", [Reasoning("Hm"), Text("[]")]),
         (ANSWER, {"opened": True}, "[]", None),
+        (SPACED, {"opened": True}, "Hm«</think>»\n\n yes", [Reasoning("Hm"), Text(" yes")]),
+        (SPACED, {"opened": True}, "Hm«</think>»\n\n\nno", [Reasoning("Hm"), Text("\nno")]),
         (AUTO, {"enable_thinking": False}, "«<think>»Hm«</think>»", None),
     ],
 )
