@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from decoding.constraints.lark import literal
+from decoding.constraints.schema.reports import SchemaError
 
 BARE_KEY = r"[\w.$@-]+"
 BARE_FREE_KEY = r"[A-Za-z0-9_.$@-]+"  # all of Unicode's letters would make the masks slow
@@ -61,6 +62,8 @@ class Notation(NamedTuple):
 
 def spellings(text: str, frames: tuple[Frame, ...]) -> list[str]:
     """A key that can go bare does."""
+    if frames[0].is_raw and f"\n{text}{frames[0].after}".find(frames[0].after) <= len(text):
+        raise SchemaError(f"this model's call format cannot write a key or value that holds {frames[0].after!r}")
     is_bare = frames[0].is_bare and re.fullmatch(BARE_KEY, text) is not None
     return [literal(frame.spell(text)) for frame in frames if frame.is_bare == is_bare]
 

@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.schemas import measure_schemas, measure_tools
 from decoding.constraints.schema import Schema, SchemaError
+from decoding.constraints.schema.notation import XML
 from tests.decoding.schema.masks import obj
 
 INT = {"type": "integer"}
@@ -104,3 +105,11 @@ def test_real_tools_are_all_callable_under_the_mask_alone(vocabulary):
     for row in rows("mcp-tools.jsonl"):
         result = measure_tools(row["tools"], vocabulary)
         assert (result["callable"], result["need_check"]) == (len(row["tools"]), 0)
+
+
+@pytest.mark.parametrize(
+    "properties", [{"a": {"const": "a\n</parameter>\nb"}}, {"a": {"enum": ["</parameter>"]}}, {"a>\n": {}}]
+)
+def test_text_that_would_end_its_own_tag_is_refused(properties):
+    with pytest.raises(SchemaError, match="call format cannot write"):
+        Schema({"properties": properties}, arguments=True, notations=[XML])
