@@ -70,7 +70,7 @@ def test_the_entry_command_serves_behind_a_key_and_passes_the_health_check(tmp_p
             assert is_healthy()
             url = f"http://127.0.0.1:{port}/v1/chat/completions"
             body = {"model": "two words", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
-                body["ignore_eos"] = True
+            body["ignore_eos"] = True
             assert httpx.post(url, json=body, trust_env=False).status_code == 401
             reply = httpx.post(url, json=body, headers={"Authorization": f"Bearer {key}"}, trust_env=False)
             assert reply.json()["usage"]["completion_tokens"] == 2

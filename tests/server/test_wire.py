@@ -169,8 +169,8 @@ def test_half_an_emoji_reads_as_the_replacement_character(babbler):
 
 
 def test_a_schema_beside_its_name_is_enforced(babbler):
-    wanted = {"type": "json_schema", "json_schema": {"name": "seven"}, "schema": {"const": 7}}
-    assert content(babbler, response_format=wanted) == "7"
+    wanted = {"type": "json_schema", "json_schema": {"name": "fixed"}, "schema": {"const": "a"}}
+    assert content(babbler, response_format=wanted) == '"a"'
 
 
 def test_requests_as_clients_write_them_equal_the_clean_one(babbler):
