@@ -3,7 +3,6 @@
 import array
 import functools
 import itertools
-import json
 import re
 import sys
 import unicodedata
@@ -13,6 +12,8 @@ from collections.abc import Iterable
 CharSet = tuple[tuple[int, int], ...]
 
 EVERYTHING: CharSet = ((0, 0xD7FF), (0xE000, 0x10FFFF))
+NON_ASCII: CharSet = ((0x7F, 0x10FFFF),)  # as `json.dumps` sees it
+_SHORT_ESCAPES = dict(zip("\"\\/\b\f\n\r\t'", "\"\\/bfnrt'", strict=True))
 
 
 def union(ranges: Iterable[tuple[int, int]]) -> CharSet:
@@ -77,23 +78,57 @@ def _escape(code: int) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def spell(chars: CharSet, quote: str = '"') -> str:
-    """A regex for one member, as `json.dumps` would write it between such quotes. Without a quote, as it is.
+def spell(chars: CharSet, quote: str = '"', loose: CharSet = EVERYTHING) -> str:
+    """A regex for one member between such quotes. Without a quote, for the member as it is.
 
-    Each character has one spelling only, so intersections and complements of spelled languages are exact.
+    Those in `loose` get every spelling that JSON has, and the others only that of `json.dumps` in UTF-8. No spelling
+    begins with another, so intersections are exact, and so is the complement of a language that has all spellings.
     """
+    chars = intersection(chars, EVERYTHING)
     escaped = union([(0, 0x1F), *of(quote + "\\")]) if quote else ()
-    raw = intersection(chars, intersection(EVERYTHING, complement(escaped)))
+    raw = intersection(chars, complement(escaped))
     options = []
     if raw:
         inside = "".join(_escape(a) if a == b else f"{_escape(a)}-{_escape(b)}" for a, b in raw)
         options.append(inside if len(raw) == 1 and raw[0][0] == raw[0][1] else f"[{inside}]")
-    last_letters: dict[str, str] = {}
-    for low, high in intersection(chars, escaped):
-        for code in range(low, high + 1):
-            escape = quote if chr(code) == quote else json.dumps(chr(code))[2:-1]
-            last_letters[escape[:-1]] = last_letters.get(escape[:-1], "") + _escape(ord(escape[-1]))
-    options += [rf"\x5c{stem}[{letters}]" for stem, letters in last_letters.items()]
-    if not options:
-        return "[a&&b]"
-    return f"(?:{'|'.join(options)})" if last_letters else options[0]
+    escapes = _escapes(intersection(chars, escaped), intersection(chars, loose), quote) if quote else []
+    if not escapes:
+        return options[0] if options else "[a&&b]"
+    return f"(?:{'|'.join(options + escapes)})"
+
+
+def _escapes(needed: CharSet, loose: CharSet, quote: str) -> list[str]:
+    either = union(needed + loose)
+    shorts = [c for c in _SHORT_ESCAPES if (c != "'" or quote == c) and intersection(either, of(c))]
+    letters = "".join(_escape(ord(_SHORT_ESCAPES[char])) for char in shorts)
+    options = [rf"\x5c[{letters}]"] if letters else []
+    numbered = union(intersection(needed, complement(of("".join(shorts)))) + loose)
+    if basic := intersection(numbered, ((0, 0xFFFF),)):
+        options.append(rf"\x5cu{_hex(basic, 4)}")
+    astral = tuple((max(low - 0x10000, 0), high - 0x10000) for low, high in numbered if high > 0xFFFF)
+    for lows, highs in _split(astral, 1024).items():
+        first, second = union((0xD800 + n,) * 2 for n in highs), tuple((0xDC00 + a, 0xDC00 + b) for a, b in lows)
+        options.append(rf"\x5cu{_hex(first, 4)}\x5cu{_hex(second, 4)}")
+    return options
+
+
+def _split(numbers: CharSet, unit: int) -> dict[CharSet, list[int]]:
+    """Each set of remainders, with the quotients that have just those."""
+    remainders: dict[int, list[tuple[int, int]]] = {}
+    for low, high in numbers:
+        for n in range(low // unit, high // unit + 1):
+            remainders.setdefault(n, []).append((max(low - n * unit, 0), min(high - n * unit, unit - 1)))
+    groups: dict[CharSet, list[int]] = {}
+    for n, ranges in remainders.items():
+        groups.setdefault(tuple(ranges), []).append(n)
+    return groups
+
+
+def _hex(numbers: CharSet, num_digits: int) -> str:
+    if numbers == ((0, 16**num_digits - 1),):
+        return "[0-9a-fA-F]" * num_digits
+    options = [
+        f"[{''.join(f'{n:x}{n:X}' if n > 9 else str(n) for n in digits)}]{_hex(rest, num_digits - 1)}"
+        for rest, digits in _split(numbers, 16 ** (num_digits - 1)).items()
+    ]
+    return options[0] if len(options) == 1 else f"(?:{'|'.join(options)})"

@@ -14,6 +14,7 @@ PYTHON_WORDS = {"true": "True", "false": "False", "null": "None"}
 XML_KEY_START, XML_KEY_END, XML_VALUE_END, XML_END = "<parameter=", ">\n", "\n</parameter>\n", "</function>"
 
 _json_text = json.JSONEncoder(ensure_ascii=False).encode
+_ascii_text = json.JSONEncoder().encode
 
 
 class Frame(NamedTuple):
@@ -28,11 +29,11 @@ class Frame(NamedTuple):
     def is_raw(self) -> bool:
         return not (self.quote or self.is_bare)
 
-    def spell(self, text: str) -> str:
-        if self.quote == '"':
-            text = _json_text(text)[1:-1]
-        elif self.quote:
-            text = _json_text(text)[1:-1].replace('\\"', '"').replace("'", "\\'")
+    def spell(self, text: str, is_ascii: bool = False) -> str:
+        if self.quote:
+            text = (_ascii_text if is_ascii else _json_text)(text)[1:-1]
+        if self.quote == "'":
+            text = text.replace('\\"', '"').replace("'", "\\'")
         return self.before + text + self.after
 
 
@@ -61,11 +62,13 @@ class Notation(NamedTuple):
 
 
 def spellings(text: str, frames: tuple[Frame, ...]) -> list[str]:
-    """A key that can go bare does."""
+    """In UTF-8, and with \\u escapes as some models write them. A key that can go bare does."""
     if frames[0].is_raw and f"\n{text}{frames[0].after}".find(frames[0].after) <= len(text):
         raise SchemaError(f"this model's call format cannot write a key or value that holds {frames[0].after!r}")
     is_bare = frames[0].is_bare and re.fullmatch(BARE_KEY, text) is not None
-    return [literal(frame.spell(text)) for frame in frames if frame.is_bare == is_bare]
+    forms = (False,) if text.isascii() else (False, True)
+    spelled = [frame.spell(text, is_ascii) for frame in frames if frame.is_bare == is_bare for is_ascii in forms]
+    return list(map(literal, dict.fromkeys(spelled)))
 
 
 _JSON = Level()

@@ -21,6 +21,7 @@ from decoding.constraints.schema.pattern_syntax import (
 _END = '""'
 # Any bytes at all. llguidance drops it from an intersection, so a lookahead costs nothing once it is met.
 _ANY_BYTES = f"~/{charsets.spell(())}/"
+_PLAIN = charsets.union([(0x20, 0x7E), *charsets.of("\t\n\r")])
 _HUGE = 2**31
 _MAX_RELAXED_REPEAT = 8
 _MAX_TERMINAL_LENGTH = 200_000
@@ -181,7 +182,10 @@ class _Translator:
         if isinstance(item, Chars):
             if self._to_exclude:
                 return charsets.spell(charsets.union(item.ecma + item.python), self._quote)
-            return charsets.spell(charsets.intersection(item.ecma, item.python), self._quote)
+            chars = charsets.intersection(item.ecma, item.python)
+            # A model that has begun "\u00" must be able to finish any character. Plain ones alone stay forceable.
+            is_plain = charsets.intersection(chars, _PLAIN) == chars
+            return charsets.spell(chars, self._quote, () if is_plain else charsets.EVERYTHING)
         if isinstance(item, Repeat):
             is_dropped = self._relaxed and (item.high or 0) > _MAX_RELAXED_REPEAT
             return f"(?:{self._regex(item.item)}){repeat_counts(item.low, None if is_dropped else item.high)}"

@@ -14,15 +14,6 @@ from decoding.constraints.schema.probe import has_match
 from decoding.constraints.schema.reports import Note
 from decoding.constraints.schema.shapes import String, Test
 
-# Any spelling of one character, by quote. llguidance masks a repeat of this from precomputed slices of the
-# vocabulary, in microseconds, but only while the repeat stands alone or minus a list of literals.
-_HEX = "[0-9a-fA-F]"
-_UNICODE = rf"\\u(?:[0-9a-cA-CeEfF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}})"
-_LOOSE_CHARS = {
-    '"': rf'(?:[^"\\\x00-\x1F]|\\["\\\x2fbfnrt]|{_UNICODE})',
-    "'": rf"(?:[^'\\\x00-\x1F]|\\['\x22\\\x2fbfnrt]|{_UNICODE})",
-    "": "(?s:.)",
-}
 # To see that a pattern can reach a minimum length, llguidance walks there, at every step.
 _MAX_PATTERN_MIN_LENGTH = 256
 # A raw string's end is spelled in ordinary characters, and counting far beside that runs llguidance out of fuel.
@@ -126,14 +117,14 @@ def _terminal(shape: String, tests: list[Test], frame: Frame) -> str | None:
     low = min(low, _MAX_RAW_COUNT) if frame.is_raw else low
     counts = repeat_counts(low, high)
     if len(wanted) == 1 and wanted[0].repeated:
-        parts = [f"/(?:{wanted[0].repeated}){counts}/"]
+        parts, is_counted = [f"/(?:{wanted[0].repeated}){counts}/"], True
     else:
-        parts = [language.terminal for language in wanted]
-        if not wanted or low > shortest or high < longest:
-            # Where anything is excluded, a second spelling of a character would be a way around it.
-            is_loose = not (tests or shape.excluded_values)
-            char = _LOOSE_CHARS[frame.quote] if is_loose else charsets.spell(charsets.EVERYTHING, frame.quote)
-            parts.append(f"/{char}{counts}/")
+        parts, is_counted = [language.terminal for language in wanted], low <= shortest and high >= longest
+    # llguidance masks this repeat from precomputed slices of the vocabulary, in microseconds, but only while it
+    # stands alone or minus a list of short texts. So the excluded texts, and it with them, keep ASCII in one spelling.
+    loose = charsets.NON_ASCII if shape.excluded_values else charsets.EVERYTHING
+    if shape.excluded_values or not (wanted and is_counted):
+        parts.append(f"/{charsets.spell(charsets.EVERYTHING, frame.quote, loose)}{counts}/")
     parts += [f"~{_language(test, frame.quote).terminal}" for test in tests if not test.expected]
     if frame.is_bare:
         parts.append(f"/{BARE_FREE_KEY}/")
@@ -146,5 +137,13 @@ def _terminal(shape: String, tests: list[Test], frame: Frame) -> str | None:
         closing = literal(frame.after[1:])
         may_be_empty = not (low or tests or "" in shape.excluded_values)
         terminal = f"(({terminal}) & ~({closing} /(?s:.*)/))" + f" | {closing}" * may_be_empty
-    excluded = " | ".join(literal(frame.spell(text)) for text in shape.excluded_values)
+    excluded = " | ".join(_excluded(text, frame) for text in shape.excluded_values)
     return f"({terminal}) & ~({excluded})" if excluded else terminal
+
+
+def _excluded(text: str, frame: Frame) -> str:
+    """The text with its characters beyond ASCII in any spelling, or another would be a way around it."""
+    if not frame.quote or (text.isascii() and text.isprintable()):
+        return literal(frame.spell(text))
+    chars = "".join(charsets.spell(charsets.of(char), frame.quote, charsets.NON_ASCII) for char in text)
+    return f"{literal(frame.before)} /{chars}/ {literal(frame.after)}"

@@ -2,6 +2,8 @@
 
 import copy
 import itertools
+import json
+import random
 
 import pytest
 
@@ -125,3 +127,36 @@ def test_the_document_is_not_changed():
     before = copy.deepcopy(document)
     Schema(document)
     assert document == before
+
+
+def respelled(text, rng):
+    def escaped(char):
+        digits = char.encode("utf-16-be").hex(" ", 2).split()
+        return "".join(f"\\u{rng.choice([str.upper, str.lower])(unit)}" for unit in digits)
+
+    return '"' + "".join(rng.choice([escaped(c), json.dumps(c, ensure_ascii=False)[1:-1]]) for c in text) + '"'
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"pattern": "^[^<>é]+$"},
+        {"pattern": r"^\S{2,3}$", "maxLength": 2},
+        {"pattern": "^[a-zà-ÿ😀-🙏]*$"},
+        {"pattern": "^(?!.*[aé]).*$"},
+        {"not": {"pattern": "[a/😀]"}},
+    ],
+)
+def test_a_pattern_judges_characters_and_not_their_spelling(mask, schema):
+    masked, rng = mask(STR | schema), random.Random(0)
+    for _ in range(300):
+        text = respelled("".join(rng.choices('ab</éãĀ北😀🌱"', k=rng.randrange(4))), rng)
+        assert masked.allows_text(text) == (masked.schema.check(text.encode()) is None), text
+
+
+def test_listed_texts_and_keys_may_be_escaped_and_excluded_ones_stay_out(mask):
+    cities = mask(obj({"größe": {"enum": ["Zug", "Zürich 🌱"]}}, ["größe"]))
+    assert cities.allows({"größe": "Zürich 🌱"}) and cities.allows_text(json.dumps({"größe": "Zürich 🌱"}))
+    other, rng = mask(STR | {"not": {"enum": ["aé🌱", "a\x0b"]}}), random.Random(0)
+    assert other.allows_text(json.dumps("aè🌱"))
+    assert not any(other.allows_text(respelled(text, rng)) for text in ["aé🌱", "a\x0b"] * 50)
