@@ -1,7 +1,9 @@
 """Reads a checkpoint. What cannot run is refused from its configuration, before the weights are fetched."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +15,7 @@ from transformers import (
     AutoModelForImageTextToText,
     AutoTokenizer,
 )
+from transformers.utils import cached_file
 
 from decoding.model.devices import choose_device
 from decoding.model.memory import available_bytes, gibibytes
@@ -58,12 +61,20 @@ def load_checkpoint(
         outline = loader.from_config(config, trust_remote_code=trusts_remote_code)
     _check_outline(outline, dtype, target)
     tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trusts_remote_code)
-    tokenizer.chat_template = chat_template or tokenizer.chat_template
+    tokenizer.chat_template = chat_template or tokenizer.chat_template or _processor_template(name)
     if not tokenizer.chat_template:
         raise ValueError("it has no chat template; serve its instruction-tuned version, or give --chat-template")
-    model = loader.from_pretrained(
-        name, dtype=dtype, attn_implementation=ATTENTION_NAME, trust_remote_code=trusts_remote_code
+    model, report = loader.from_pretrained(
+        name,
+        dtype=dtype,
+        attn_implementation=ATTENTION_NAME,
+        trust_remote_code=trusts_remote_code,
+        output_loading_info=True,
     )
+    keep_text_part(model)
+    # transformers fills them with random numbers, and only logs it.
+    if missing := sorted(model.state_dict().keys() & report["missing_keys"]):
+        raise ValueError(f"its checkpoint lacks {len(missing)} of the model's weights, such as {missing[0]}")
     text_config, generation = model.config.get_text_config(), model.generation_config
     with ThreadPoolExecutor(1) as pool:
         end_ids = _end_ids(tokenizer, generation)
@@ -87,6 +98,14 @@ def _check_outline(model: Any, dtype: str, device: torch.device) -> None:
         )
 
 
+def _processor_template(name: str) -> str | None:
+    """Where some multimodal checkpoints keep their only one."""
+    try:
+        return json.loads(Path(cached_file(name, "chat_template.json") or "").read_bytes()).get("chat_template")
+    except OSError:
+        return None
+
+
 def _end_ids(tokenizer: Any, generation: Any) -> set[int]:
     declared = generation.eos_token_id if isinstance(generation.eos_token_id, list) else [generation.eos_token_id]
     names = [_LLAMA_CALL_END, *(name for name in _TURN_ENDS if name in str(tokenizer.chat_template))]
@@ -108,4 +127,6 @@ def _max_context(config: Any) -> int:
     # Past its original length, LongRoPE changes the angles of the whole batch, and so other requests' replies.
     if rope.get("rope_type") == "longrope":
         return rope["original_max_position_embeddings"]
+    if rope.get("rope_type") == "yarn" and rope.get("factor"):  # Qwen's way to extend it leaves the old limit in place
+        return max(config.max_position_embeddings, int(rope["original_max_position_embeddings"] * rope["factor"]))
     return config.max_position_embeddings
