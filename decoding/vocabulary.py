@@ -14,6 +14,11 @@ from tokenizers import Tokenizer
 
 # Added tokens of this shape steer the model even where they are not flagged special, like <tool_call>.
 _CONTROL_SHAPE = re.compile(r"<.+>|\[.+\]")
+# But Gemma adds tags of HTML, which are text.
+_HTML_TAG = re.compile(
+    r"</?(?:table|caption|t(?:head|body|foot|[rhd])|h[1-6]|blockquote|strong|em|[bius]|su[bp]|code|a|html|body|img|span"
+    r"|bbox|ul|li|div|iframe|footer)>"
+)
 ALIAS_SHAPE = r"<[0-9a-f]{24}:[0-9]+>"
 # A prompt's long parts, such as its tools, mostly come again in the next request.
 _CACHED_PART_LENGTHS = range(1_000, 1_000_000)
@@ -31,7 +36,9 @@ class Vocabulary:
 
     def __init__(self, tokenizer: Tokenizer, end_ids: Iterable[int], num_logits: int) -> None:
         spec = json.loads(tokenizer.to_str()) | {"padding": None, "truncation": None}
-        controls = [t for t in spec["added_tokens"] if t["special"] or _CONTROL_SHAPE.fullmatch(t["content"])]
+        tags = [t for t in spec["added_tokens"] if _is_html_tag(t, tokenizer)]
+        shaped = [t for t in spec["added_tokens"] if t["special"] or _CONTROL_SHAPE.fullmatch(t["content"])]
+        controls = [t for t in shaped if t not in tags]
         self.end_ids = frozenset(end_ids)
         # Ids from here on are padding in the model, or tokens that it has no logits for.
         self.num_tokens: int = min(tokenizer.get_vocab_size(), num_logits)
@@ -43,6 +50,8 @@ class Vocabulary:
         self._tokenizer = Tokenizer.from_str(sealed)
         self._aliases = re.compile(f"<{self._secret}:[0-9]+>")
         self._encode_cached = lru_cache(_MAX_CACHED_PARTS)(self.encode)
+        if tags:  # llguidance takes any added token in angle brackets for a special one
+            sealed = json.dumps(spec | {"added_tokens": [t for t in spec["added_tokens"] if t not in tags]})
         self.grammar_tokenizer = LLTokenizer(
             sealed, n_vocab=max(num_logits, tokenizer.get_vocab_size()), eos_token=sorted(self.end_ids), slices=_SLICES
         )
@@ -91,6 +100,12 @@ class Vocabulary:
     def spell(self, token_id: int) -> bytes:
         """Like `token_bytes`, but a special token goes by its name."""
         return self._control_names.get(token_id) or self.token_bytes[token_id]
+
+
+def _is_html_tag(added: dict[str, Any], tokenizer: Tokenizer) -> bool:
+    """Only one that the model's own table has too, so that it keeps its id when it is no longer listed as added."""
+    name = added["content"]
+    return not added["special"] and bool(_HTML_TAG.fullmatch(name)) and tokenizer.model.token_to_id(name) == added["id"]
 
 
 def _rename(spec: dict[str, Any], aliases: dict[str, str]) -> None:
