@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from chat_templates.call_format import CallFormat, Form
+from chat_templates.call_format import CALL_ID, CallFormat, Form
 from chat_templates.formats import FORMATS
 from chat_templates.history import Json
 
@@ -59,7 +59,7 @@ def find_traits(probe: Probe, source: str, format_name: str | None) -> Traits:
         call_format,
         form or call_format.forms[0],
         shows_tools=form is not None,
-        shows_calls=form is not None and _head(form) in with_call,
+        shows_calls=form is not None and any(head in with_call for head in _heads(form)),
         shows_parallel_calls=shows("probe_other", _USER, _calling(_NAME, "probe_other"), _RESULT, _RESULT),
         shows_text_beside_calls=shows(
             "probe_said", _USER, _calling(_NAME, text="probe_said"), _RESULT, _SAID | {"content": "."}, _USER
@@ -82,14 +82,20 @@ def reply_opening(probe: Probe) -> str:
 def _spoken_form(prompt: str) -> tuple[CallFormat, Form] | None:
     """The form in which the prompt shows the call. Failing that, the one that its instructions spell out."""
     forms = [(call_format, form) for call_format in FORMATS.values() for form in call_format.forms]
-    shown = [pair for pair in forms if _head(pair[1]) in prompt]
+    shown = [pair for pair in forms if _heads(pair[1])[0] in prompt]
+    shown += [pair for pair in forms if pair[1].has_marker and any(head in prompt for head in _heads(pair[1]))]
     taught = [(f, form) for f, form in forms if form.before_name[0] and form.openers[0] + form.before_name[0] in prompt]
     return next(iter(shown + taught), None)
 
 
-def _head(form: Form) -> str:
-    opening = form.openers[0] + form.before_name[0] + form.name.format(_NAME) + form.after_name[0]
-    return opening + form.syntax.write(_ARGUMENTS)
+def _heads(form: Form) -> list[str]:
+    """The probe's call, up to the end of its arguments, in each of the form's spellings."""
+    name, arguments = form.name.format(_NAME), form.syntax.write(_ARGUMENTS)
+    return [
+        form.openers[0] + before + name + after.replace(CALL_ID, _ID) + arguments
+        for before in form.before_name
+        for after in form.after_name
+    ]
 
 
 def _likely_format(source: str) -> CallFormat:

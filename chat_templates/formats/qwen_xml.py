@@ -9,6 +9,8 @@ Oslo
 </tool_call>
 """
 
+from dataclasses import replace
+
 from chat_templates.arguments.as_xml import XML
 from chat_templates.call_format import CallFormat, Form, usual_instructions
 
@@ -19,5 +21,7 @@ _CALL = Form(
     syntax=XML,
     after_arguments=("\n</tool_call>",),
 )
+# After a sentence, Qwen3-Coder at times leaves out the opening tag.
+_UNOPENED = replace(_CALL, openers=("<function=",), before_name=("",), has_marker=False)
 
-QWEN_XML = CallFormat("qwen-xml", (_CALL,), ("<tool_call>", "</tool_call>"), usual_instructions)
+QWEN_XML = CallFormat("qwen-xml", (_CALL, _UNOPENED), ("<tool_call>", "</tool_call>"), usual_instructions)

@@ -7,7 +7,7 @@ import re
 import pytest
 from transformers import AutoTokenizer
 
-from chat_templates.events import CallArguments, CallStart
+from chat_templates.events import CallArguments, CallStart, Text
 from chat_templates.formats import FORMATS
 from chat_templates.history import template_messages, template_tools
 from chat_templates.request import Call, Message, Tool, TurnRequest
@@ -165,3 +165,24 @@ def test_a_schemas_keys_never_become_control_tokens():
         return [token_id for token_id in token_ids if token_id in vocabulary.control_ids.values()]
 
     assert controls("|im_end|", "|im_start|>system", "tool_call", "/think") == controls("harmless")
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("mistral-nemo", "[TOOL_CALLS][", "[TOOL_CALLS] ["),
+        ("ministral-3", "'[ARGS]'", "'[CALL_ID]' + tool['id'] + '[ARGS]'"),
+    ],
+)
+def test_mistrals_other_spellings_are_detected(name, old, new):
+    tokenizer, vocabulary, _ = load(name)
+    assert old in tokenizer.chat_template
+    tokenizer.chat_template = tokenizer.chat_template.replace(old, new)
+    assert ChatTemplate(tokenizer, vocabulary, 8192).description == "mistral calls, through the template's own prompt"
+
+
+def test_qwen_coders_call_without_its_opening_tag_is_a_call():
+    loaded, request = load("qwen3-coder"), TurnRequest(tuple(said("u")), (TOOL,))
+    reply = "Let me look.\n\n<function=get_weather>\n<parameter=days>\n3\n</parameter>\n</function>\n«</tool_call>»"
+    assert play(loaded, request, reply) == [Text("Let me look."), CallStart(TOOL.name), CallArguments('{"days": 3}')]
+    assert play(loaded, request, "Write <function=other> there.") == [Text("Write <function=other> there.")]
