@@ -44,7 +44,14 @@ def prepared(reference, cpu_mode="kernels"):
 
 
 def make_engine(model, vocabulary, pool_bytes=2**23, **settings):
-    return Engine(eager_runner(model, vocabulary.num_tokens, pool_bytes), vocabulary, EngineSettings(**settings))
+    return steady_engine(eager_runner(model, vocabulary.num_tokens, pool_bytes), vocabulary, EngineSettings(**settings))
+
+
+def steady_engine(*arguments):
+    """Its drafts do not depend on how long its steps take."""
+    engine = Engine(*arguments)
+    engine.cost.fixed_in_tokens, engine.cost.record = 128, lambda *_: None
+    return engine
 
 
 def run_jobs(engine, jobs):

@@ -6,14 +6,14 @@ from torch import nn
 from transformers import AutoConfig, AutoModelForImageTextToText
 
 from decoding.constraints.matcher import Matcher
-from decoding.engine.engine import Engine, EngineSettings
+from decoding.engine.engine import EngineSettings
 from decoding.job import Job
 from decoding.model.linears import pack_linear
 from decoding.model.loading import load_checkpoint
 from decoding.model.modules import UnsupportedModelError
 from decoding.model.preparing import eager_runner
 from decoding.sampling import Sampling
-from tests.models import generate, make_engine, prepared, run_jobs, tiny_model
+from tests.models import generate, make_engine, prepared, run_jobs, steady_engine, tiny_model
 
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
 DELTA_NET = {
@@ -89,7 +89,7 @@ def test_recurrent_models_survive_preemption_and_take_forced_tokens(vocabulary):
         eager_runner(prepared(reference), vocabulary.num_tokens, 2**23),
     )
     runner.num_pages = 15
-    tight = Engine(runner, vocabulary, EngineSettings())
+    tight = steady_engine(runner, vocabulary, EngineSettings())
     expected = [run_jobs(roomy, [job])[0].token_ids for job in jobs]
     assert roomy.counts.steps < roomy.counts.reply_tokens
     assert [result.token_ids for result in run_jobs(tight, jobs)] == expected
@@ -98,7 +98,7 @@ def test_recurrent_models_survive_preemption_and_take_forced_tokens(vocabulary):
 
 def test_no_more_recurrent_sequences_run_than_there_is_memory_for(few_tokens):
     runner = eager_runner(prepared(tiny_model(500, "qwen3_5_text", **DELTA_NET)), 500, 2**16)
-    engine = Engine(runner, few_tokens, EngineSettings())
+    engine = steady_engine(runner, few_tokens, EngineSettings())
     for index in range(64):
         engine.add(index, Job([index], 3, GREEDY))
     engine.step()

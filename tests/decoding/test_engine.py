@@ -235,7 +235,6 @@ def test_a_job_that_breaks_its_step_fails_alone(model, reference, vocabulary):
 
 def test_scopes_share_neither_prefixes_nor_drafts(model, vocabulary):
     engine = make_engine(model, vocabulary)
-    engine.cost.record = lambda *_: None
 
     def run(scope):
         before = engine.counts.accepted_tokens

@@ -19,14 +19,16 @@ from tests.servers import COMMAND, serving, user, wait_until
 pytestmark = pytest.mark.slow
 
 LONG = {"messages": user("Hi"), "max_tokens": 1500, "ignore_eos": True, "stream": True}
-# Python runs signal handlers on the main thread, which is the engine's.
+# After the signal, the next step loses the device.
 SABOTAGE = """
 import signal
 def lose_the_device(*_):
     from decoding.model.batch import DeviceLostError
-    signal.setitimer(signal.ITIMER_REAL, 0.01)  # again, should this one hit a single job's code
     raise DeviceLostError
-signal.signal(signal.SIGALRM, lose_the_device)
+def sabotage(*_):
+    from decoding.model.runner import EagerRunner
+    EagerRunner.run = lose_the_device
+signal.signal(signal.SIGALRM, sabotage)
 """
 
 
@@ -49,7 +51,7 @@ def test_nan_ends_one_request_and_sigterm_lets_a_stream_finish(random_model_fold
         assert (reply.status_code, "not finite" in reply.json()["error"]["message"]) == (500, True)
         server.process.terminate()
 
-    with serving(folder, OMP_NUM_THREADS="1") as server:
+    with serving(folder, "--shutdown-timeout", 600, OMP_NUM_THREADS="1") as server:
         unpoisoned = dict.fromkeys(tokenizer.encode("poison"), -100)
         *_, last, done = frames_around(server, fail_and_stop, logit_bias=unpoisoned)
         assert (json.loads(last)["choices"][0]["finish_reason"], done) == ("length", "[DONE]")
@@ -76,7 +78,6 @@ def test_a_client_that_stops_reading_loses_its_place(random_model_folder):
         wait_until(lambda: server.metric("kv_cache_usage_perc") == 0)
         assert server.metric("request_success_total") == server.metric("request_failure_total") == 0
         assert "Traceback" not in server.log
-        assert "--max-reply-tokens" in server.post(json.loads(body) | {"stream": False}).json()["error"]["message"]
 
 
 @pytest.mark.parametrize(

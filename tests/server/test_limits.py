@@ -27,7 +27,7 @@ def strict(random_model_folder):
     limits = {"BODY_BYTES": 9000, "JSON_DEPTH": 9, "MESSAGES": 3, "TOOLS": 2, "STOP_STRINGS": 1, "OPEN_REQUESTS": 3}
     environment = {f"TOOLJIG_MAX_{name}": str(value) for name, value in limits.items()}
     environment |= {"TOOLJIG_API_KEY": "one, two", "TOOLJIG_PORT": "1", "TOOLJIG_NO_AUTH": "0", "OMP_NUM_THREADS": "1"}
-    flags = ["--request-timeout", 3, "--client-timeout", 1, "--max-num-seqs", 4, "--allowed-origins", ORIGIN]
+    flags = ["--max-reply-tokens", 20_000, "--client-timeout", 1, "--max-num-seqs", 4, "--allowed-origins", ORIGIN]
     with serving(random_model_folder, *flags, **environment) as server:
         yield server
 
@@ -68,12 +68,18 @@ def test_cors_is_on_only_for_the_named_origin(strict, babbler):
         ({"tools": [tool(name) for name in "abc"]}, 400, "--max-tools"),
         ({"stop": ["a", "b"]}, 400, "--max-stop-strings"),
         ({"n": 10**12}, 400, "--max-n"),
-        (ENDLESS | {"n": 128}, 408, "--request-timeout"),
+        (ENDLESS | {"logprobs": True, "top_logprobs": 20}, 400, "--max-reply-tokens"),
     ],
 )
 def test_a_refusal_names_its_limit(strict, changes, status, flag):
     reply = strict.post(HELLO | changes, headers=KEY)
     assert (reply.status_code, flag in reply.json()["error"]["message"]) == (status, True)
+
+
+def test_a_reply_may_take_only_so_long(random_model_folder):
+    with serving(random_model_folder, "--request-timeout", 1, OMP_NUM_THREADS="1") as server:
+        reply = server.post(ENDLESS | {"n": 128})
+    assert (reply.status_code, "--request-timeout" in reply.json()["error"]["message"]) == (408, True)
 
 
 def test_a_large_n_blocks_nobody_and_a_full_queue_says_when_to_return(strict):

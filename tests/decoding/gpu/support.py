@@ -3,10 +3,11 @@ import copy
 import pytest
 import torch
 
-from decoding.engine.engine import Engine, EngineSettings
+from decoding.engine.engine import EngineSettings
 from decoding.model.gpu.layers import prepare_for_gpu
 from decoding.model.gpu.start import GpuSettings, start_runner
 from decoding.model.modules import ATTENTION_NAME
+from tests.models import steady_engine
 
 HAS_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if HAS_GPU else "cpu")
@@ -41,7 +42,7 @@ def gpu_engine(model, vocabulary, max_step_tokens=64, **settings):
     runner = gpu_runner(model, vocabulary.num_tokens, max_step_tokens, **settings)
     for pool in runner.work.pools:
         pool.fill_(float("nan"))
-    return Engine(runner, vocabulary, EngineSettings(max_step_tokens=max_step_tokens)), runner
+    return steady_engine(runner, vocabulary, EngineSettings(max_step_tokens=max_step_tokens)), runner
 
 
 class Only:
