@@ -19,7 +19,6 @@ _HTML_TAG = re.compile(
     r"</?(?:table|caption|t(?:head|body|foot|[rhd])|h[1-6]|blockquote|strong|em|[bius]|su[bp]|code|a|html|body|img|span"
     r"|bbox|ul|li|div|iframe|footer)>"
 )
-ALIAS_SHAPE = r"<[0-9a-f]{24}:[0-9]+>"
 # A prompt's long parts, such as its tools, mostly come again in the next request.
 _CACHED_PART_LENGTHS = range(1_000, 1_000_000)
 _MAX_CACHED_PARTS = 64
@@ -52,6 +51,8 @@ class Vocabulary:
         self._encode_cached = lru_cache(_MAX_CACHED_PARTS)(self.encode)
         if tags:  # llguidance takes any added token in angle brackets for a special one
             sealed = json.dumps(spec | {"added_tokens": [t for t in spec["added_tokens"] if t not in tags]})
+        # A client's grammar can probe the names that llguidance knows, so those must be of no use in a prompt.
+        sealed = sealed.replace(self._secret, secrets.token_hex(12))
         self.grammar_tokenizer = LLTokenizer(
             sealed, n_vocab=max(num_logits, tokenizer.get_vocab_size()), eos_token=sorted(self.end_ids), slices=_SLICES
         )

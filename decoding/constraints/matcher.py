@@ -5,12 +5,11 @@ import re
 from llguidance import LLMatcher, LLParserLimits
 
 from decoding.constraints.constraint import GrammarError
-from decoding.vocabulary import ALIAS_SHAPE, Vocabulary
+from decoding.vocabulary import Vocabulary
 
 # Verbose errors quote the whole grammar and the reply so far.
 _LIMITS = LLParserLimits(verbose_errors=False)
-# Clients read these errors, so they end before any that goes on to name a control token by its secret alias.
-_UNSAID = re.compile(f"\n<non-verbose|; following special tokens|{ALIAS_SHAPE}")
+_ERROR_TAIL = re.compile("\n<non-verbose|; following special tokens")
 
 
 class Matcher:
@@ -58,4 +57,4 @@ class Matcher:
 
     def _raise_if_failed(self) -> None:
         if self._inner.is_error():
-            raise GrammarError(_UNSAID.split(self._inner.get_error())[0])
+            raise GrammarError(_ERROR_TAIL.split(self._inner.get_error())[0])
