@@ -13,9 +13,7 @@ from server.limits import Limits
 
 # A larger body is parsed on a thread, so that it does not hold up the streams.
 _MAX_INLINE_BYTES = 2**18
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
-# Escaped backslashes and whole pairs are matched first, to be kept.
-_ESCAPE = re.compile(rf"((?:\\\\)++|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|{_SURROGATE.pattern}")
+_LONE_SURROGATE = re.compile(r"\\u(?i:d[89ab][0-9a-f]{2}(?!\\ud[c-f])|(?<!\\ud[89ab]..\\u)d[c-f][0-9a-f]{2})")
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -45,7 +43,8 @@ def with_body_schemas(spec: dict[str, Any]) -> dict[str, Any]:
 
 def _without_lone_surrogates(text: str) -> str:
     """JavaScript writes one where it cuts a tool's output within an emoji."""
-    return _ESCAPE.sub(lambda found: found[1] or "\ufffd", text) if _SURROGATE.search(text) else text
+    # An escaped backslash begins no escape. Meanwhile it is a character that decoded text cannot hold.
+    return _LONE_SURROGATE.sub("\ufffd", text.replace("\\\\", "\ud800")).replace("\ud800", "\\\\")
 
 
 def _parse(body: bytes, model: type[Model], limits: Limits) -> Model:

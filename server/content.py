@@ -35,12 +35,12 @@ def _join_result(content: Any) -> Any:
 
 def _readable(part: Any) -> Any:
     match part:
-        case {"type": "document", "source": {"type": "text", "data": text} | {"type": "content", "content": text}}:
+        case {"type": "document", "source": {"data": str(text), "type": "text"} | {"content": str() | list() as text}}:
             return _join_result([part.get("title") or "", _join_result(text)]).lstrip("\n")
-        case {"type": "search_result", "content": text}:
+        case {"type": "search_result", "content": list(text)}:
             return _join_result([part.get("title") or "", part.get("source") or "", _join_result(text)])
         case {"type": "input_file", "file_data": str(url)} if found := _TEXT_FILE.fullmatch(url):
-            return base64.b64decode(found[1]).decode(errors="replace")
+            return base64.b64decode(found[1] + "==").decode(errors="replace")  # some leave out the padding
         case {"type": str(kind)} if kind not in _TEXT_FIELDS:
             return f"[{kind.removeprefix('input_')} left out: this model reads only text]"
     return part

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
-    AliasChoices,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -50,7 +49,7 @@ def refused(reason: str) -> BeforeValidator:
     """For fields that it would be dishonest to ignore."""
 
     def refuse(value: Any) -> None:
-        if value not in ([], "", False):
+        if value not in ([], "", False, {"type": "text"}):
             raise ValueError(reason)
 
     return BeforeValidator(refuse)
@@ -79,6 +78,7 @@ LongToolName = Annotated[str, Field(pattern=TOOL_NAME_PATTERN.replace("64", "128
 Pattern = Annotated[str, Field(max_length=100_000)]
 StopString = Annotated[str, Field(max_length=256)]
 Unsupported = Annotated[None, refused("this server does not support it")]
+ChatOnly = Annotated[None, refused("only /v1/chat/completions and /v1/completions take this field")]
 
 
 class Sampled(Wire):
@@ -93,13 +93,16 @@ class Sampled(Wire):
 class WithoutPeerConstraints(Sampled):
     """For protocols that do not take Chat Completions' constraints. One that is sent must not be ignored."""
 
-    constraint: Annotated[None, refused("only /v1/chat/completions and /v1/completions take this field")] = Field(
-        None,
-        validation_alias=AliasChoices(
-            *("response_format", "structured_outputs", "json_schema", "regex", "ebnf", "grammar"),
-            *(f"guided_{kind}" for kind in ("json", "regex", "choice", "grammar")),
-        ),
-    )
+    response_format: ChatOnly = None
+    structured_outputs: ChatOnly = None
+    guided_json: ChatOnly = None
+    guided_regex: ChatOnly = None
+    guided_choice: ChatOnly = None
+    guided_grammar: ChatOnly = None
+    json_schema: ChatOnly = None
+    regex: ChatOnly = None
+    ebnf: ChatOnly = None
+    grammar: ChatOnly = None
 
 
 def function_tool(name: str, description: str | None, parameters: dict[str, Any], is_strict: bool) -> Tool:

@@ -25,11 +25,17 @@ class ChatMessage(Wire):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Content | None = None
     refusal: str = ""
-    reasoning_content: str = ""
-    reasoning: str = ""
+    reasoning: str = Field("", validation_alias=AliasChoices("reasoning_content", "reasoning"))
     tool_calls: list[ToolCall] = []
     tool_call_id: str | None = None
     function_call: UseTools = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_empty_reasoning(cls, data: Any) -> Any:
+        """Or it would hide the same field under its other name."""
+        is_empty = isinstance(data, dict) and data.get("reasoning_content") == ""
+        return {key: value for key, value in data.items() if key != "reasoning_content"} if is_empty else data
 
 
 class Function(Wire):

@@ -56,9 +56,7 @@ def turn_request(body: ChatRequest) -> TurnRequest:
 def _message(message: ChatMessage, path: str) -> Message:
     if message.role == "assistant":
         calls = tuple(Call(c.id, c.function.name, c.function.arguments) for c in message.tool_calls)
-        return Message(
-            "assistant", message.content or message.refusal, message.reasoning_content or message.reasoning, calls
-        )
+        return Message("assistant", message.content or message.refusal, message.reasoning, calls)
     if message.role == "tool":
         if message.tool_call_id is None:
             raise ApiError(400, "A tool message needs a 'tool_call_id'.", f"{path}.tool_call_id")

@@ -54,7 +54,7 @@ def test_media_in_a_tools_result_are_named_to_the_model(babbler):
         made = babbler.client.responses.create(model="x", input=history, max_output_tokens=4, temperature=0)
         return made.output_text, made.usage.input_tokens
 
-    text_file = {"type": "input_file", "file_data": "data:text/plain;base64,U25vdw=="}
+    text_file = {"type": "input_file", "file_data": "data:text/plain;base64,U25vdw"}
     assert reply(text_file) == reply({"type": "input_text", "text": "Snow"})
     for kind in ("image", "file", "video"):
         note = {"type": "input_text", "text": f"[{kind} left out: this model reads only text]"}
@@ -114,7 +114,7 @@ def test_custom_tools_keep_to_their_grammar(granite):
         ({"previous_response_id": "resp_1"}, "previous_response_id"),
         ({"conversation": "conv_1"}, "conversation"),
         ({"background": True}, "background"),
-        ({"guided_regex": "a"}, "guided_regex"),
+        ({"response_format": {"type": "text"}, "guided_regex": "a"}, "guided_regex"),
         ({"top_logprobs": 2}, "top_logprobs"),
         ({"input": [{"type": "item_reference", "id": "x"}]}, "input[0].type"),
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input[0].content"),

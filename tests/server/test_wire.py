@@ -6,6 +6,7 @@ import httpx
 import jsonschema
 import pytest
 
+from server.openai.chat_request import ChatMessage
 from tests.servers import SHARED, chunks, tool, user
 
 BASE = {"model": "gpt-4o", "messages": user("Go."), "max_tokens": 12, "seed": 1}
@@ -166,6 +167,12 @@ def test_half_an_emoji_reads_as_the_replacement_character(babbler):
     body = json.dumps({"prompt": "\ud83d \\ud83d 🌱\udf31 \\\ud83d🌱"})
     tokens = httpx.post(f"{babbler.root}/tokenize", content=body).json()
     assert httpx.post(f"{babbler.root}/detokenize", json=tokens).json()["prompt"] == "� \\ud83d 🌱� \\�🌱"
+
+
+def test_empty_reasoning_does_not_hide_its_twin():
+    assert (
+        ChatMessage.model_validate({"role": "assistant", "reasoning_content": "", "reasoning": "Hm"}).reasoning == "Hm"
+    )
 
 
 def test_a_schema_beside_its_name_is_enforced(babbler):
