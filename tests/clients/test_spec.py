@@ -1,5 +1,6 @@
 """Requests made up from the server's own OpenAPI spec."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,4 +15,6 @@ def test_schemathesis_finds_no_server_error(tmp_path):
         options = ["--checks", "not_a_server_error", "--max-examples", "60", "--seed", "1", "--phases", "fuzzing"]
         run = subprocess.run([*command, *options, "--suppress-health-check", "all"], cwd=tmp_path, capture_output=True)
         assert run.returncode == 0, run.stdout.decode() + server.log[-3000:]
-        assert "Traceback" not in server.log and "/v1/chat/completions 200" in server.log
+        assert "Traceback" not in server.log
+        # Which routes a made-up request gets through is chance, but some must reach the model.
+        assert re.search("POST /v1/(chat/completions|responses|messages) 200", server.log)
