@@ -45,11 +45,11 @@ class Wire(BaseModel):
         return _failing_fast(handler(source))
 
 
-def refused(reason: str) -> BeforeValidator:
+def refused(reason: str, *harmless: Any) -> BeforeValidator:
     """For fields that it would be dishonest to ignore."""
 
     def refuse(value: Any) -> None:
-        if value not in ([], "", False, {"type": "text"}):
+        if value not in ([], "", False, *harmless):
             raise ValueError(reason)
 
     return BeforeValidator(refuse)
@@ -78,7 +78,8 @@ LongToolName = Annotated[str, Field(pattern=TOOL_NAME_PATTERN.replace("64", "128
 Pattern = Annotated[str, Field(max_length=100_000)]
 StopString = Annotated[str, Field(max_length=256)]
 Unsupported = Annotated[None, refused("this server does not support it")]
-ChatOnly = Annotated[None, refused("only /v1/chat/completions and /v1/completions take this field")]
+_CHAT_ONLY = "only /v1/chat/completions and /v1/completions take this field"
+ChatOnly = Annotated[None, refused(_CHAT_ONLY)]
 
 
 class Sampled(Wire):
@@ -93,7 +94,7 @@ class Sampled(Wire):
 class WithoutPeerConstraints(Sampled):
     """For protocols that do not take Chat Completions' constraints. One that is sent must not be ignored."""
 
-    response_format: ChatOnly = None
+    response_format: Annotated[None, refused(_CHAT_ONLY, {"type": "text"})] = None
     structured_outputs: ChatOnly = None
     guided_json: ChatOnly = None
     guided_regex: ChatOnly = None

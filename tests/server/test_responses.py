@@ -115,6 +115,7 @@ def test_custom_tools_keep_to_their_grammar(granite):
         ({"conversation": "conv_1"}, "conversation"),
         ({"background": True}, "background"),
         ({"response_format": {"type": "text"}, "guided_regex": "a"}, "guided_regex"),
+        ({"conversation": {"type": "text"}}, "conversation"),
         ({"top_logprobs": 2}, "top_logprobs"),
         ({"input": [{"type": "item_reference", "id": "x"}]}, "input[0].type"),
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input[0].content"),
