@@ -16,7 +16,7 @@ import uvicorn
 from fastapi import FastAPI
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from server.options import DEFAULT_MODEL
+from server.config.flags import DEFAULT_MODEL
 
 _OPENING = "<tool_call>\n"
 

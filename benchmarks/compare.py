@@ -15,8 +15,8 @@ from pathlib import Path
 import httpx
 
 from benchmarks.client import measure
-from benchmarks.conversations import own_workloads
 from benchmarks.report import write_report
+from benchmarks.workloads.conversations import own_workloads
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 
 from benchmarks.client import Json
-from benchmarks.conversations import own_workloads
+from benchmarks.workloads.conversations import own_workloads
 
 _CHAT = "/v1/chat/completions"
 _NUM_CALLS = 8

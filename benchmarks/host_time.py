@@ -14,17 +14,17 @@ import torch
 from transformers import AutoTokenizer
 
 from benchmarks.gpu.replay import Recording, ReplayRunner, record, replay
-from benchmarks.workload import exchanges
+from benchmarks.workloads.catalogs import exchanges
+from decoding.batch import Batch
+from decoding.engine.drafts.step_cost import StepCost
 from decoding.engine.engine import Engine, EngineSettings
-from decoding.engine.step_cost import StepCost
 from decoding.job import Output
-from decoding.model.batch import Batch
-from decoding.model.gpu.choices import ChoiceBuffers
+from decoding.model.gpu.host.sampler_inputs import ChoiceBuffers
+from decoding.model.gpu.host.shapes import Limits
+from decoding.model.gpu.host.step_inputs import StepInputs
 from decoding.model.gpu.runner import GpuRunner
-from decoding.model.gpu.shapes import Limits
-from decoding.model.gpu.step_inputs import StepInputs
 from decoding.vocabulary import Vocabulary
-from server.options import DEFAULT_MODEL
+from server.config.flags import DEFAULT_MODEL
 
 _MAX_LENGTH = 8192
 _TARGETS_MS = {1: 0.7, 64: 8.0}

@@ -20,7 +20,7 @@ from transformers import AutoTokenizer
 
 from decoding.constraints.constraint import Constraint, GrammarError
 from decoding.constraints.engines import writer_factory
-from decoding.constraints.guidance import GuidanceWriter
+from decoding.constraints.llguidance_engine.writer import GuidanceWriter
 from decoding.constraints.schema import Schema, SchemaError
 from decoding.vocabulary import Vocabulary
 

@@ -9,15 +9,15 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from server.anthropic.routes import anthropic_routes
-from server.body import with_body_schemas
+from server.config.settings import ApiSettings
 from server.errors import ApiError
-from server.gate import error_response, guarded
-from server.openai.routes import openai_routes
+from server.http.body import with_body_schemas
+from server.http.middleware import error_response, guarded
 from server.playground import playground_routes
-from server.service import TurnService
-from server.settings import ApiSettings
-from server.tokens import token_routes
+from server.protocols.anthropic.routes import anthropic_routes
+from server.protocols.openai.routes import openai_routes
+from server.protocols.tokenize import token_routes
+from server.service.turns import TurnService
 
 
 def create_app(service: TurnService, settings: ApiSettings) -> FastAPI:

@@ -8,8 +8,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from decoding.engine.engine import Engine, EngineSettings
 from decoding.job import Output
-from decoding.model.modules import ATTENTION_NAME
-from decoding.model.preparing import eager_runner, prepare_model
+from decoding.model.layers.fused import ATTENTION_NAME
+from decoding.model.prepare import eager_runner, prepare_model
 
 GRANITE = "ibm-granite/granite-4.0-350m"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"

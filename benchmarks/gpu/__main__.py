@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-_TESTS = "tests/decoding/gpu"
+_TESTS = "tests/decoding/model/gpu"
 
 
 def main(arguments: list[str] | None = None) -> int:

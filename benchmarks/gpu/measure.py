@@ -13,12 +13,12 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from benchmarks.gpu.replay import Recording, ReplayRunner, Throughput, record, replay, without_forcing
 from benchmarks.gpu.tokenizer import train_tokenizer, vocabulary_of
-from benchmarks.workload import exchanges
+from benchmarks.workloads.catalogs import exchanges
+from decoding.batch import Batch, Choice, Runner, Segment
 from decoding.engine.engine import Engine, EngineSettings
-from decoding.model.batch import Batch, Choice, Runner, Segment
 from decoding.model.gpu.layers import prepare_for_gpu
 from decoding.model.gpu.start import GpuSettings, start_runner
-from decoding.model.modules import ATTENTION_NAME
+from decoding.model.layers.fused import ATTENTION_NAME
 from decoding.sampling import Sampling
 from decoding.vocabulary import Vocabulary
 

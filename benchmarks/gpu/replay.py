@@ -5,15 +5,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from benchmarks.workload import Exchange
-from chat_templates.grammar import GrammarCompiler
-from chat_templates.template import ChatTemplate
+from benchmarks.workloads.catalogs import Exchange
+from chat_templates.grammar.turn import GrammarCompiler
+from chat_templates.prompt.template import ChatTemplate
+from decoding.batch import Batch, Pick, Picks, Runner
 from decoding.constraints.constraint import Constraint
-from decoding.constraints.guidance import GuidanceWriter
-from decoding.constraints.matcher import Matcher
+from decoding.constraints.llguidance_engine.matcher import Matcher
+from decoding.constraints.llguidance_engine.writer import GuidanceWriter
 from decoding.engine.engine import Engine
 from decoding.job import Job
-from decoding.model.batch import Batch, Pick, Picks, Runner
 from decoding.sampling import Sampling
 from decoding.vocabulary import Vocabulary
 

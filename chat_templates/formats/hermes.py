@@ -7,7 +7,7 @@
 <tool_call>[{"name": "get_weather", "arguments": {"city": "Oslo"}}]</tool_call>
 """
 
-from chat_templates.call_format import CallFormat, Form, usual_instructions
+from chat_templates.formats.description import CallFormat, Form, usual_instructions
 
 _MARKERS = ("<tool_call>", "</tool_call>")
 _SINGLE = Form(

@@ -7,9 +7,9 @@
 
 from dataclasses import replace
 
-from chat_templates.arguments.as_json import INDENTED_JSON
-from chat_templates.arguments.as_python import PYTHON
-from chat_templates.call_format import CallFormat, Form, usual_instructions
+from chat_templates.formats.arguments.as_json import INDENTED_JSON
+from chat_templates.formats.arguments.as_python import PYTHON
+from chat_templates.formats.description import CallFormat, Form, usual_instructions
 from chat_templates.formats.pythonic import PYTHON_TAG
 
 _INDENTS = ("\n    ", "\n  ")

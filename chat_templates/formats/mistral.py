@@ -4,7 +4,7 @@
 [TOOL_CALLS][{"name": "get_weather", "arguments": {"city": "Oslo"}, "id": "abc123XYZ"}]
 """
 
-from chat_templates.call_format import CALL_ID, CallFormat, Form, usual_instructions
+from chat_templates.formats.description import CALL_ID, CallFormat, Form, usual_instructions
 
 _SINGLE = Form(openers=("[TOOL_CALLS]",), name="{}", after_name=("[ARGS]", f"[CALL_ID]{CALL_ID}[ARGS]"))
 _ARRAY = Form(

@@ -5,8 +5,8 @@
 
 from dataclasses import replace
 
-from chat_templates.arguments.as_python import PYTHON
-from chat_templates.call_format import CallFormat, Form, usual_instructions
+from chat_templates.formats.arguments.as_python import PYTHON
+from chat_templates.formats.description import CallFormat, Form, usual_instructions
 
 PYTHON_TAG = "<|python_tag|>"
 

@@ -11,8 +11,8 @@ Oslo
 
 from dataclasses import replace
 
-from chat_templates.arguments.as_xml import XML
-from chat_templates.call_format import CallFormat, Form, usual_instructions
+from chat_templates.formats.arguments.as_tags import XML
+from chat_templates.formats.description import CallFormat, Form, usual_instructions
 
 _CALL = Form(
     openers=("<tool_call>",),

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from decoding.constraints.guidance import GuidanceWriter
+from decoding.constraints.llguidance_engine.writer import GuidanceWriter
 from decoding.constraints.outlines_engine.writer import OutlinesWriter
 from decoding.constraints.writer import GrammarWriter
 from decoding.vocabulary import Vocabulary

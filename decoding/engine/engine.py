@@ -5,17 +5,17 @@ import logging
 import time
 from dataclasses import dataclass
 
+from decoding.batch import Batch, DeviceLostError, Runner
 from decoding.constraints.constraint import GrammarError
-from decoding.engine.drafter import MAX_DRAFT_TOKENS, Fork, draft
-from decoding.engine.experience import Experience
-from decoding.engine.guesser import Guesser
+from decoding.engine.drafts.drafter import MAX_DRAFT_TOKENS, Fork, draft
+from decoding.engine.drafts.ngram_guesser import Guesser
+from decoding.engine.drafts.ngram_tables import Experience
+from decoding.engine.drafts.step_cost import StepCost
 from decoding.engine.pages import PagePool
 from decoding.engine.scheduler import Scheduler
 from decoding.engine.sequence import Sequence
-from decoding.engine.step import Part
-from decoding.engine.step_cost import StepCost
+from decoding.engine.sequence_step import Part
 from decoding.job import Job, Output
-from decoding.model.batch import Batch, DeviceLostError, Runner
 from decoding.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)

@@ -2,7 +2,7 @@
 
 import torch
 
-from decoding.model.batch import DeviceLostError
+from decoding.batch import DeviceLostError
 
 
 def choose_device(name: str) -> torch.device:

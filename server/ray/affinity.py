@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from pydantic_core import from_json
 
-from server.anthropic.messages_request import is_billing_header
+from server.protocols.anthropic.messages_request import is_billing_header
 
 # A replica is overloaded once it has this many times the mean load, plus this many requests.
 _LOAD_FACTOR, _LOAD_SLACK = 1.25, 4

@@ -7,11 +7,11 @@ import ray
 from ray import serve
 from ray.serve.config import RequestRouterConfig
 
+from server.config.flags import api_settings, parse_options
+from server.config.settings import ApiSettings
 from server.errors import StartError
-from server.options import api_settings, parse_options
 from server.ray.gateway import Gateway
 from server.ray.replica import Replica
-from server.settings import ApiSettings
 
 
 def build(arguments: dict[str, Any]) -> Any:

@@ -11,10 +11,10 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from server.config.settings import ApiSettings
 from server.errors import ApiError
-from server.gate import error_response, guarded
+from server.http.middleware import error_response, guarded
 from server.ray.affinity import affinity
-from server.settings import ApiSettings
 
 _SCOPE_KEYS = ("type", "http_version", "method", "scheme", "path", "query_string", "headers")
 

@@ -10,8 +10,8 @@ import threading
 from argparse import Namespace
 from pathlib import Path
 
+from server.config.settings import ApiSettings
 from server.errors import StartError
-from server.settings import ApiSettings
 
 
 def serve_replicas(options: Namespace, settings: ApiSettings, listener: socket.socket, welcome: str) -> None:

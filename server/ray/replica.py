@@ -9,17 +9,17 @@ from concurrent.futures import Future
 from starlette.types import Message, Scope
 
 from server.app import create_app
-from server.options import set_up_logging
-from server.service import TurnService
-from server.settings import ApiSettings
-from server.sources import check_source
+from server.config.flags import set_up_logging
+from server.config.settings import ApiSettings
+from server.service.model_source import check_source
+from server.service.turns import TurnService
 
 
 class Replica:
     def __init__(self, options: Namespace, settings: ApiSettings) -> None:
         set_up_logging(options.log_level)
         check_source(options.model)
-        from server.assembly import load_service, tune_interpreter  # slow, and of no use on Ray's driver
+        from server.service.load import load_service, tune_interpreter  # slow, and of no use on Ray's driver
 
         loaded: Future[TurnService] = Future()
 

@@ -4,7 +4,7 @@ import functools
 import pytest
 from transformers import AutoTokenizer
 
-from chat_templates.template import ChatTemplate
+from chat_templates.prompt.template import ChatTemplate
 from decoding.vocabulary import Vocabulary
 from tests.models import SMOLLM
 

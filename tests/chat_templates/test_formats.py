@@ -9,16 +9,16 @@ import jsonschema
 import numpy as np
 import pytest
 
-from chat_templates.check_error import CheckError
 from chat_templates.events import CallArguments, CallStart, Text
 from chat_templates.formats import FORMATS
-from chat_templates.grammar import GrammarCompiler
-from chat_templates.parser import TurnParser
+from chat_templates.grammar.turn import GrammarCompiler
+from chat_templates.prompt.template import ChatTemplate
+from chat_templates.reply.check_error import CheckError
+from chat_templates.reply.parser import TurnParser
 from chat_templates.request import JsonAnswer, Message, Tool, ToolChoice, TurnRequest
-from chat_templates.template import ChatTemplate
 from decoding.constraints.engines import writer_factory
-from tests.chat_templates.playing import play
-from tests.decoding.schema.generate import random_tool_schema
+from tests.chat_templates.replay import play
+from tests.decoding.constraints.schema.generate import random_tool_schema
 from tests.servers import strict_json
 
 PROPERTIES = {

@@ -9,11 +9,11 @@ from transformers import AutoTokenizer
 
 from chat_templates.events import CallArguments, CallStart, Text
 from chat_templates.formats import FORMATS
-from chat_templates.history import template_messages, template_tools
+from chat_templates.prompt.messages import template_messages, template_tools
+from chat_templates.prompt.template import ChatTemplate
 from chat_templates.request import Call, Message, Tool, TurnRequest
-from chat_templates.template import ChatTemplate
 from decoding.vocabulary import Vocabulary
-from tests.chat_templates.playing import play
+from tests.chat_templates.replay import play
 from tests.servers import SHARED
 
 pytestmark = pytest.mark.skipif(not SHARED.exists(), reason="needs the publishers' templates")

@@ -1,6 +1,6 @@
 from tokenizers import AddedToken, Tokenizer, decoders, models
 
-from decoding.constraints.matcher import Matcher
+from decoding.constraints.llguidance_engine.matcher import Matcher
 from decoding.vocabulary import Vocabulary
 
 

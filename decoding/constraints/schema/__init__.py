@@ -4,6 +4,6 @@ document -> expansion (shapes) -> closing -> subtraction -> plan (with strings a
 """
 
 from decoding.constraints.schema.compiler import Schema
-from decoding.constraints.schema.reports import Note, SchemaError, Violation
+from decoding.constraints.schema.errors import Note, SchemaError, Violation
 
 __all__ = ["Note", "Schema", "SchemaError", "Violation"]

@@ -9,7 +9,7 @@ import jsonschema_rs
 
 from decoding.constraints.schema import limits
 from decoding.constraints.schema.document import Document
-from decoding.constraints.schema.reports import Violation
+from decoding.constraints.schema.errors import Violation
 
 Path = tuple[str | int, ...]
 Span = tuple[int, int]

@@ -7,12 +7,12 @@ from decoding.constraints.lark import LarkBuilder
 from decoding.constraints.schema import limits
 from decoding.constraints.schema.check import check
 from decoding.constraints.schema.document import Document
-from decoding.constraints.schema.fragment import Fragment
+from decoding.constraints.schema.errors import SchemaError, Violation
+from decoding.constraints.schema.grammar.fragment import Fragment
+from decoding.constraints.schema.grammar.plan import ObjectPlan, Planner
+from decoding.constraints.schema.grammar.rules import RuleWriter, TooWideError
 from decoding.constraints.schema.notation import JSON, Notation
-from decoding.constraints.schema.plan import ObjectPlan, Planner
 from decoding.constraints.schema.probe import compile_error
-from decoding.constraints.schema.reports import SchemaError, Violation
-from decoding.constraints.schema.rules import RuleWriter, TooWideError
 
 # Below these, a grammar is far from llguidance's limits, and a trial would only double the cost.
 _SMALL_NUM_RULES = 2_000

@@ -11,8 +11,8 @@ from urllib.parse import unquote, urldefrag, urljoin
 import jsonschema_rs
 
 from decoding.constraints.schema import limits
-from decoding.constraints.schema.pattern_syntax import PatternError, respell
-from decoding.constraints.schema.reports import SchemaError, pointer
+from decoding.constraints.schema.errors import SchemaError, pointer
+from decoding.constraints.schema.regex.syntax import PatternError, respell
 from decoding.constraints.schema.validators import build_validator, is_valid_pattern, satisfies
 
 # The keywords that constrain a value, by the draft that brought them.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from decoding.constraints.lark import literal
-from decoding.constraints.schema.reports import SchemaError
+from decoding.constraints.schema.errors import SchemaError
 
 BARE_KEY = r"[\w.$@-]+"
 BARE_FREE_KEY = r"[A-Za-z0-9_.$@-]+"  # all of Unicode's letters would make the masks slow

@@ -5,7 +5,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from decoding.constraints.schema.formats import KNOWN_FORMATS
+from decoding.constraints.schema.string_formats import KNOWN_FORMATS
 
 _CLASSES: dict[int, Any] = {
     4: jsonschema_rs.Draft4Validator,

@@ -5,10 +5,20 @@ from typing import Any
 import numba
 import numpy as np
 
-from decoding.model.cpu.heads import PAGE_SIZE
+from decoding.model.cpu.intrinsics import (
+    lane_max,
+    lane_sum,
+    load,
+    maximum,
+    pointer,
+    splat,
+    store,
+    store_bf16,
+    take_ticket,
+)
 from decoding.model.cpu.launch import helper, kernel
+from decoding.model.cpu.norm_rope import PAGE_SIZE
 from decoding.model.cpu.tiles import LOG2_E, TILE_COLUMNS, TILE_ROWS, accumulate, exp2, full_tile, short_tile
-from decoding.model.cpu.vectors import lane_max, lane_sum, load, maximum, pointer, splat, store, store_bf16, take_ticket
 
 
 @helper

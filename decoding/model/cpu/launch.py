@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from huggingface_hub.constants import HF_ASSETS_CACHE
 
-from decoding.model.cpu.vectors import call
+from decoding.model.cpu.intrinsics import call
 
 # Numba notices a change only in a kernel's own file, not in those of its helpers.
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))

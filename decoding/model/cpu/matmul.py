@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from decoding.model.cpu.intrinsics import LANES, load, multiply_add, splat, store, store_bf16, take_ticket
 from decoding.model.cpu.launch import helper, run
 from decoding.model.cpu.tiles import LOG2_E, TILE_COLUMNS, TILE_ROWS, exp2, full_tile, short_tile
-from decoding.model.cpu.vectors import LANES, load, multiply_add, splat, store, store_bf16, take_ticket
 
 # What becomes of a sum: it is stored as fp32, added to fp32 after scaling, or stored as bf16 silu(gate) * up.
 STORE, ADD, GATE = range(3)

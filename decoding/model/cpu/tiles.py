@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from decoding.model.cpu.launch import helper
-from decoding.model.cpu.vectors import (
+from decoding.model.cpu.intrinsics import (
     add_products,
     load,
     maximum,
@@ -13,6 +12,7 @@ from decoding.model.cpu.vectors import (
     splat,
     times_power_of_2,
 )
+from decoding.model.cpu.launch import helper
 
 TILE_ROWS, TILE_COLUMNS = 8, 32
 LOG2_E = 1.4426950408889634

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from decoding.model.devices import wait_for
-from decoding.model.gpu.attention import TritonAttention
-from decoding.model.gpu.choices import ChoiceBuffers
 from decoding.model.gpu.graphs import Graphs
-from decoding.model.gpu.sampler import DeviceSampler
-from decoding.model.gpu.shapes import PAGE_SIZE, Limits, StepShape
-from decoding.model.gpu.step_inputs import StepInputs
-from decoding.model.modules import LayerShape, forward
+from decoding.model.gpu.host.sampler_inputs import ChoiceBuffers
+from decoding.model.gpu.host.shapes import PAGE_SIZE, Limits, StepShape
+from decoding.model.gpu.host.step_inputs import StepInputs
+from decoding.model.gpu.kernels.attention import TritonAttention
+from decoding.model.gpu.kernels.sampler import DeviceSampler
+from decoding.model.layers.fused import LayerShape, forward
 
 
 class DeviceWork:

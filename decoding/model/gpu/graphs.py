@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import torch
 
-from decoding.model.gpu.shapes import StepShape
+from decoding.model.gpu.host.shapes import StepShape
 
 logger = logging.getLogger(__name__)
 

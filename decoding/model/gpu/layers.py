@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from decoding.model.gpu.kernels.operations import TritonOperations
 from decoding.model.gpu.memory import check_card
-from decoding.model.gpu.operations import TritonOperations
-from decoding.model.modules import dense_mlp, fuse_modules, replace_modules
+from decoding.model.layers.fused import dense_mlp, fuse_modules, replace_modules
 
 
 def prepare_for_gpu(model: Any, device: torch.device) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from decoding.model.layers.fused import probe_layers
 from decoding.model.memory import gibibytes
-from decoding.model.modules import probe_layers
 
 # Always left free: the driver and the sampler's growing buffer still allocate after start-up.
 _MARGIN_BYTES = 384 * 2**20

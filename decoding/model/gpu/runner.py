@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from decoding.model.batch import Batch, Picks
-from decoding.model.gpu.choices import ChoiceBuffers
-from decoding.model.gpu.shapes import PAGE_SIZE
-from decoding.model.gpu.step_inputs import StepInputs
+from decoding.batch import Batch, Picks
+from decoding.model.gpu.host.sampler_inputs import ChoiceBuffers
+from decoding.model.gpu.host.shapes import PAGE_SIZE
+from decoding.model.gpu.host.step_inputs import StepInputs
 
 if TYPE_CHECKING:  # the host's share of the work needs no Triton
     from decoding.model.gpu.device_work import DeviceWork

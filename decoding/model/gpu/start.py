@@ -6,16 +6,16 @@ from typing import Any
 
 import torch
 
-from decoding.model.gpu.attention import tile_tokens
-from decoding.model.gpu.checks import check_attention, check_sampler
-from decoding.model.gpu.choices import ChoiceBuffers
 from decoding.model.gpu.device_work import DeviceWork
+from decoding.model.gpu.host.sampler_inputs import ChoiceBuffers
+from decoding.model.gpu.host.shapes import PAGE_SIZE, Limits
+from decoding.model.gpu.host.step_inputs import StepInputs
+from decoding.model.gpu.kernels.attention import tile_tokens
 from decoding.model.gpu.memory import MIN_POOL_TOKENS, GpuError, MemoryUse, weight_bytes
 from decoding.model.gpu.runner import GpuRunner
-from decoding.model.gpu.shapes import PAGE_SIZE, Limits
-from decoding.model.gpu.step_inputs import StepInputs
+from decoding.model.gpu.self_check import check_attention, check_sampler
+from decoding.model.layers.fused import LayerShape, probe_layers
 from decoding.model.memory import gibibytes
-from decoding.model.modules import LayerShape, probe_layers
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,110 @@
+"""Arguments in Qwen's parameter tags, up to the function's closing tag.
+
+Strings are raw, so only the schema tells the number 7 from the string "7".
+"""
+
+import itertools
+import json
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from chat_templates.formats.arguments.as_json import write_json
+from chat_templates.formats.arguments.syntax import Syntax
+from chat_templates.formats.arguments.to_json import LEXEME, Translation
+from decoding.constraints.schema import Schema, Violation, notation
+
+_KEY_START, _KEY_END = notation.XML_KEY_START.encode(), notation.XML_KEY_END.encode()
+_VALUE_END, _END = notation.XML_VALUE_END.encode(), notation.XML_END.encode()
+_MAX_READINGS = 64
+
+
+class _Parameter(NamedTuple):
+    start: int
+    value_start: int
+    stop: int  # after its closing tag
+
+    def key(self, text: bytes) -> bytes:
+        return text[self.start + len(_KEY_START) : self.value_start - len(_KEY_END)]
+
+    def value(self, text: bytes) -> bytes:
+        return text[self.value_start : self.stop - len(_VALUE_END)]
+
+
+class XmlReader:
+    is_sendable = False
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self._parameters: list[_Parameter] = []
+        self._num_read = 0
+
+    def read(self, text: bytearray) -> int | None:
+        while True:
+            start = self._parameters[-1].stop if self._parameters else 0
+            if text.startswith(_END, start):
+                return start + len(_END)
+            key_end = text.find(_KEY_END, start)
+            value_start = key_end + len(_KEY_END)
+            unsearched = max(value_start - 1, self._num_read - len(_VALUE_END))
+            if key_end < 0 or (end := text.find(_VALUE_END, unsearched)) < 0:
+                self._num_read = len(text)
+                return None
+            self._parameters.append(_Parameter(start, value_start, end + len(_VALUE_END)))
+
+    def finish(self, text: bytes) -> bytes | Violation:
+        """What can be read as a number, a word or a container is, unless the schema objects."""
+        typed = [p.key(text).decode() for p in self._parameters if _is_typed(p.value(text))]
+        result = self._yield_to_objections(text, list(typed))
+        if isinstance(result, bytes):
+            return result
+        # In a union of objects, a wrong reading can draw objections from the wrong branch.
+        readings = (keys for size in range(len(typed), -1, -1) for keys in itertools.combinations(typed, size))
+        results = (
+            self._translate(text, keys).check(self._schema) for keys in itertools.islice(readings, _MAX_READINGS)
+        )
+        return next((other for other in results if isinstance(other, bytes)), result)
+
+    def _yield_to_objections(self, text: bytes, typed: list[str]) -> bytes | Violation:
+        objections: dict[str, Violation] = {}
+        while isinstance(result := self._translate(text, typed).check(self._schema), Violation):
+            key = str(result.path[0]) if result.path else None
+            if key not in typed:
+                # If it fails as a string only for being one, the first objection is the real one.
+                return objections.get(key, result) if key and result.keyword == "type" else result
+            objections[key] = result
+            typed.remove(key)
+        return result
+
+    def _translate(self, text: bytes, typed: Collection[str]) -> Translation:
+        translation = Translation()
+        translation.add(b"{", (0, 0))
+        for parameter in self._parameters:
+            (start, value_start, stop), key, value = parameter, parameter.key(text), parameter.value(text)
+            translation.add(b", " if start else b"", (start, start))
+            translation.add_string(key, (start, value_start))
+            translation.add(b": ", (value_start, value_start))
+            if key.decode() in typed:
+                for found in LEXEME.finditer(text, value_start, value_start + len(value)):
+                    translation.add_lexeme(found[0], found.span())
+            else:
+                translation.add_string(value, (value_start, stop))
+        translation.add(b"}", (len(text) - len(_END), len(text)))
+        return translation
+
+
+def _is_typed(value: bytes) -> bool:
+    if value.decode() in notation.PYTHON_WORDS.values():
+        return True
+    try:
+        return value == value.strip() and not isinstance(json.loads(value.decode(), parse_constant=str), str)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _write(arguments: dict[str, Any]) -> str:
+    start, key_end, value_end = notation.XML_KEY_START, notation.XML_KEY_END, notation.XML_VALUE_END
+    texts = {key: value if isinstance(value, str) else write_json(value) for key, value in arguments.items()}
+    return "".join(f"{start}{key}{key_end}{text}{value_end}" for key, text in texts.items()) + notation.XML_END
+
+
+XML = Syntax(notation.XML, XmlReader, _write)

@@ -1,0 +1,85 @@
+"""A call format in one vocabulary: which of its markers are tokens, and the patterns that read its calls."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from chat_templates.formats.description import CALL_ID, CALL_ID_PATTERN, CallFormat, Choices, Form
+from chat_templates.formats.markers import Marker
+from chat_templates.reply.text_stream import open_ending
+from decoding.vocabulary import Vocabulary
+
+
+class FormPatterns(NamedTuple):
+    """Each matches from a known start. In the heads, group 1 is the tool's name."""
+
+    form: Form
+    first_head: re.Pattern[bytes]  # from the opener up to the arguments
+    next_head: re.Pattern[bytes]  # from a separator up to the arguments
+    tail: re.Pattern[bytes]
+    end: re.Pattern[bytes]  # of a list
+    no_calls: re.Pattern[bytes]  # from the opener
+
+
+class Calls:
+    def __init__(self, call_format: CallFormat, vocabulary: Vocabulary) -> None:
+        self.format = call_format
+        self._vocabulary = vocabulary
+        self.markers = [Marker.find(text, vocabulary) for text in call_format.markers]
+        tokens = [re.escape(marker.text) for marker in self.markers if marker.token_id is not None]
+        self._splitter = re.compile(f"({'|'.join([CALL_ID, *tokens])})")
+        forms = call_format.forms
+        self.notations = tuple(dict.fromkeys(form.syntax.notation for form in forms))
+        marked = dict.fromkeys(opener for form in forms if form.has_marker for opener in form.openers)
+        self.openers = [Marker.find(text, vocabulary) for text in marked]
+        self.unmarked = next((form for form in forms if not form.has_marker), None)
+        self.patterns = [self._patterns(form) for form in forms]
+
+    def pieces(self, text: str) -> Iterator[Marker | None]:
+        """Plain text, tokens, and None for a call's id."""
+        for index, piece in enumerate(self._splitter.split(text)):
+            if piece:
+                yield (
+                    None
+                    if piece == CALL_ID
+                    else Marker(piece, self._vocabulary.control_ids[piece] if index % 2 else None)
+                )
+
+    def _patterns(self, form: Form) -> FormPatterns:
+        def regex(choices: Choices) -> bytes:
+            spelled = [
+                b"".join(CALL_ID_PATTERN.encode() if p is None else re.escape(p.spelling) for p in self.pieces(choice))
+                for choice in choices
+            ]
+            return b"(?:%b)" % b"|".join(spelled or [b"(?!)"])
+
+        name = rb"([\w-]+)".join(re.escape(side.encode()) for side in form.name.split("{}")) + regex(form.after_name)
+        sources = (
+            regex(form.openers) + regex(form.before_name) + name,
+            regex(form.separators) + name,
+            regex(form.after_arguments),
+            regex(form.closers),
+            regex(form.openers) + regex(form.no_calls),
+        )
+        return FormPatterns(form, *map(re.compile, sources))
+
+
+class CallFinder:
+    """Finds where a call to one of some tools begins in free text."""
+
+    def __init__(self, calls: Calls, names: Iterable[str]) -> None:
+        form = calls.unmarked
+        self._marked = [opener.spelling for opener in calls.openers]
+        self._openers = [*self._marked, *(text.encode() for text in (form.openers if form else ()))]
+        self._opener = re.compile(b"|".join(map(re.escape, self._openers)))
+        self._names = tuple(form.name.format(name).encode() for name in names) if form else ()
+
+    def find(self, text: bytearray) -> tuple[int, bool]:
+        """Where the text ends that is surely no call, and whether a call surely begins there."""
+        for found in self._opener.finditer(text):
+            rest = text[found.end() :]
+            if found[0] in self._marked or rest.startswith(self._names):
+                return found.start(), True
+            if any(name.startswith(rest) for name in self._names):
+                return found.start(), False
+        return open_ending(bytes(text), self._openers), False

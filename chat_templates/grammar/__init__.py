@@ -1,0 +1,1 @@
+"""From tools and `tool_choice` to one grammar for the turn."""

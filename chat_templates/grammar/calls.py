@@ -1,0 +1,83 @@
+"""The grammar of a format's calls."""
+
+import re
+from collections.abc import Mapping
+
+from chat_templates.formats.bound import Calls
+from chat_templates.formats.description import CALL_ID_PATTERN, Choices, Form
+from chat_templates.formats.markers import Marker
+from decoding.constraints.schema import Schema
+from decoding.constraints.writer import GrammarWriter
+
+# Where a call and a JSON answer may both begin, the greedy lexer loses one unless both split alike.
+_JSON_LEXEME = re.compile(r'"\w+"(?:: )?|,?\s+|.')
+
+
+class CallGrammar:
+    """Expressions for calls to some tools, in one grammar."""
+
+    def __init__(self, calls: Calls, writer: GrammarWriter, schemas: Mapping[str, Schema], is_parallel: bool) -> None:
+        self._calls = calls
+        self._writer = writer
+        self._is_parallel = is_parallel
+        self._names = list(schemas)
+        self._tags = [*(opener.text for opener in calls.openers), *(calls.unmarked.openers if calls.unmarked else ())]
+        values = {n: {name: writer.value(schema, n) for name, schema in schemas.items()} for n in calls.notations}
+        self._rests = {form: self._rest(form, values[form.syntax.notation]) for form in calls.format.forms}
+
+    def alone(self) -> str:
+        """One call, or one list of calls, with no text before it."""
+        writer = self._writer
+        options = [
+            f"{opener.write(writer)} {self._after(opener, may_be_empty=False)}" for opener in self._calls.openers
+        ]
+        if form := self._calls.unmarked:
+            openers = " | ".join(" ".join(map(writer.literal, _JSON_LEXEME.findall(text))) for text in form.openers)
+            options.append(f"({openers}) {self._rests[form]}")
+        return writer.group(" | ".join(options))
+
+    def among_text(self) -> str:
+        """Free text, with calls anywhere in it. After a call that must be the only one, nothing."""
+        call, text = self._text_and_call(bad_starts=[])
+        if form := self._calls.unmarked:
+            # An opener with no declared name behind it was only text, which goes on.
+            names = [form.name.format(name) for name in self._names]
+            first, later = (self._writer.text_through(form.openers, self._tags, starts) for starts in ([], names))
+            opened = f"{first} {later}*"
+            later_call, later_text = self._text_and_call(bad_starts=names)
+            call, text = f"{call} | {opened} ({self._rests[form]} | {later_call})", f"({text} | {opened} {later_text})"
+        return f"({call})* {text}" if self._is_parallel else f"{call} | {text}"
+
+    def _text_and_call(self, bad_starts: list[str]) -> tuple[str, str]:
+        """Text that leads to a marker's call, and text that ends the turn."""
+        writer, tags = self._writer, self._tags
+        text = writer.text_without(tags, bad_starts)
+        options = []
+        for opener in self._calls.openers:
+            if opener.token_id is None:
+                lead = writer.text_through([opener.text], tags, bad_starts)
+            else:
+                lead = f"{text} {opener.write(writer)}"
+            options.append(f"{lead} {self._after(opener, may_be_empty=True)}")
+        return " | ".join(options), text
+
+    def _after(self, opener: Marker, may_be_empty: bool) -> str:
+        forms = [form for form in self._rests if form.has_marker and opener.text in form.openers]
+        empty = [self._one_of(form.no_calls) for form in forms if may_be_empty and form.no_calls]
+        return f"({' | '.join([*(self._rests[form] for form in forms), *empty])})"
+
+    def _rest(self, form: Form, values: dict[str, str]) -> str:
+        """All that follows the opener."""
+        writer, after_name = self._writer, self._one_of(form.after_name)
+        tools = " | ".join(f"{writer.literal(form.name.format(n))} {after_name} {rule}" for n, rule in values.items())
+        call = writer.group(f"({tools}) {self._one_of(form.after_arguments)}")
+        more = f"({self._one_of(form.separators)} {call})*" if form.separators and self._is_parallel else ""
+        return writer.group(f"{self._one_of(form.before_name)} {call} {more} {self._one_of(form.closers)}")
+
+    def _one_of(self, choices: Choices) -> str:
+        writer = self._writer
+        options = [
+            " ".join(writer.regex(CALL_ID_PATTERN) if p is None else p.write(writer) for p in self._calls.pieces(text))
+            for text in choices
+        ]
+        return writer.group(" | ".join(options)) if len(options) > 1 else "".join(options)

@@ -1,0 +1,1 @@
+"""From generated token ids to turn events, with every call checked."""

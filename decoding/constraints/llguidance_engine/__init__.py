@@ -1,0 +1,1 @@
+"""The default mask engine: llguidance, which builds each mask on demand."""

@@ -1,0 +1,1 @@
+"""From a schema's normal form to Lark rules."""

@@ -1,0 +1,1 @@
+"""From JSON Schema keywords to a union of shapes, each of one JSON type."""

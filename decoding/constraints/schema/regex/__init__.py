@@ -1,0 +1,1 @@
+"""From a schema's `pattern` to a Lark terminal."""

@@ -1,0 +1,171 @@
+"""Guesses a reply's next token, from earlier replies and from its own prompt."""
+
+import bisect
+import functools
+import itertools
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from decoding.constraints.constraint import Constraint
+from decoding.engine.drafts.ngram_tables import Counts, Experience, count
+from decoding.engine.drafts.prompt_words import PromptWords
+from decoding.engine.sequence import Sequence
+
+_NUM_RECENT_TOKENS = 8
+_NOVELTY = 2.0
+_SURE = 0.85  # once a guess is this likely, no other source is asked, and being right teaches nothing
+# Lengths in bytes at which a copy is looked for, and how far back.
+_COPY_LENGTHS = (2, 3, 5, 8, 12, 20, 32)
+_COPY_REACH = 32768
+
+_Places = tuple[tuple[Counts, Hashable], ...]
+
+
+class Guess(NamedTuple):
+    chance: float
+    token_id: int
+    kind: Hashable  # guesses of one kind share a record of how often they were right
+
+
+class Context(NamedTuple):
+    """The end of a reply, real or drafted."""
+
+    recent_ids: tuple[int, ...]
+    recent_text: bytes
+    # The last move that had forced tokens: in a call, mostly the key whose value is being written.
+    # It tells which key comes next, however long the value was.
+    landmark: tuple[int, ...]
+
+
+class Guesser:
+    def __init__(self, experience: Experience, sequence: Sequence) -> None:
+        self._experience = experience
+        self._counts = experience.counts((sequence.job.scope, sequence.job.topic))
+        self._habits = experience.counts(sequence.job.scope)  # of all topics: what a new catalog has to go by
+        self._token_ids = sequence.token_ids
+        pieces = list(map(experience.token_bytes.__getitem__, sequence.token_ids))
+        self._text = bytearray().join(pieces)
+        self._offsets = [0, *itertools.accumulate(map(len, pieces))]  # where each token starts in the text
+        self._reply_start = self._offsets[sequence.num_prompt_tokens]
+        self._words = PromptWords(sequence.job.prompt_ids, experience)
+        self.context = self.after(Context((), b"", ()), sequence.token_ids[sequence.num_prompt_tokens :])
+
+    def after(self, context: Context, token_ids: list[int]) -> Context:
+        text = b"".join([self._experience.token_bytes[token_id] for token_id in token_ids])
+        recent_ids = (*context.recent_ids, *token_ids)[-_NUM_RECENT_TOKENS:]
+        landmark = recent_ids[-len(token_ids) - 1 :] if len(token_ids) > 1 else context.landmark
+        return Context(recent_ids, (context.recent_text + text)[-_COPY_LENGTHS[-1] :], landmark)
+
+    def guess(self, context: Context, matcher: Constraint | None) -> Guess | None:
+        recalled = self._recall(context, matcher)
+        if recalled is not None and recalled.chance > _SURE:
+            return recalled
+        copied = self._copy(context, recalled)
+        if copied is not None and matcher is not None and not matcher.allows(copied.token_id):
+            copied = None
+        guesses = [recalled, copied, None if matcher is None else self._suggest(context, matcher, recalled)]
+        return max(filter(None, guesses), key=lambda guess: guess.chance, default=None)
+
+    def learn(self, guess: Guess | None, token_ids: list[int]) -> None:
+        """Take in a move that the sequence has made, and the guess for its first token."""
+        if guess is not None:
+            right, total = self._experience.records.get(guess.kind, (0.0, 0.0))
+            self._experience.records[guess.kind] = (right * 0.99 + (guess.token_id == token_ids[0]), total * 0.99 + 1)
+        if guess is None or guess.token_id != token_ids[0] or guess.chance <= _SURE:
+            for counts, key in self._places(self.context):
+                count(counts, key, token_ids[0])
+        for token_id in token_ids:
+            self._text += self._experience.token_bytes[token_id]
+            self._offsets.append(len(self._text))
+        self.context = self.after(self.context, token_ids)
+
+    def _recall(self, context: Context, matcher: Constraint | None) -> Guess | None:
+        """The likeliest legal token. Asking the grammar is slow, so at first it is asked only about the favourite."""
+        places = self._places(context)
+        guess = self._blend(context, places, None)
+        if guess is None or matcher is None or matcher.allows(guess.token_id):
+            return guess
+        return self._blend(context, places, functools.cache(matcher.allows))
+
+    def _blend(self, context: Context, places: _Places, is_legal: Callable[[int], bool] | None) -> Guess | None:
+        """Of what followed this place as each key sees it."""
+        chances: dict[int, float] = {}
+        left, first_order = 1.0, None  # the probability that more exact keys have not claimed
+        for order, (counts, key) in enumerate(places):
+            followers = counts.get(key)
+            if followers and is_legal:
+                followers = {token_id: times for token_id, times in followers.items() if is_legal(token_id)}
+            if not followers:
+                continue
+            first_order = order if first_order is None else first_order
+            # The more different tokens have followed, the likelier it is that yet another will.
+            unseen = _NOVELTY * len(followers)
+            share = left / (sum(followers.values()) + unseen)
+            for token_id, times in followers.items():
+                chances[token_id] = chances.get(token_id, 0) + times * share
+            left = unseen * share
+            if left < 1 - _SURE:
+                break
+        if not chances:
+            return None
+        token_id = max(chances, key=chances.__getitem__)
+        kind = first_order, int(chances[token_id] * 8), bool(context.landmark)
+        return self._rate(token_id, kind, chances[token_id])
+
+    def _copy(self, context: Context, recalled: Guess | None) -> Guess | None:
+        """What followed the longest match of the reply's end. On bytes: a quoted word splits differently."""
+        text, end, matched = self._text, len(self._text) - 1, 0
+        for length in _COPY_LENGTHS:
+            if length > len(context.recent_text):
+                break
+            found = text.rfind(context.recent_text[-length:], max(len(text) - _COPY_REACH, 0), end)
+            if found < 0:
+                break
+            end, matched = found + length, length
+        if not matched:
+            return None
+        index = bisect.bisect_right(self._offsets, end) - 1
+        if self._offsets[index] == end:
+            token_id = self._token_ids[index]
+        elif (token_id := self._experience.token_ids.get(bytes(text[end : self._offsets[index + 1]]), -1)) < 0:
+            return None
+        is_seconded = recalled is not None and recalled.token_id == token_id
+        kind = (matched, self._experience.shapes[token_id], is_seconded, bool(context.landmark))
+        return self._rate(token_id, kind, matched / (matched + (2 if is_seconded else 10)))
+
+    def _suggest(self, context: Context, matcher: Constraint, recalled: Guess | None) -> Guess | None:
+        """From the prompt, where a key or a value begins."""
+        text, token_id = context.recent_text, None
+        is_value, is_quoted = text.endswith((b": ", b': "', b"[", b'["', b", ")), text.endswith(b'"')
+        is_listed = is_quoted and not matcher.allows(self._experience.stray_id)
+        if is_listed:
+            token_id = self._words.first_quoted(matcher)
+        elif is_value:
+            token_id = self._words.next_value(
+                is_quoted, bytes(self._text[max(self._reply_start, len(self._text) - 512) :]) + text
+            )
+        if token_id is None or not matcher.allows(token_id):
+            return None
+        is_seconded = None if recalled is None else recalled.token_id == token_id
+        return self._rate(token_id, (is_value, is_quoted, is_listed, is_seconded, "prompt"), 0.5)
+
+    def _places(self, context: Context) -> _Places:
+        """Ways to recognise this place in another reply, the most exact first."""
+        ids, landmark, counts, habits = context.recent_ids, context.landmark, self._counts, self._habits
+        if not ids:
+            return (counts, ids), (habits, ids)
+        shape = self._experience.shapes[ids[-1]]
+        return (
+            (counts, ids),
+            (counts, (landmark, ids[-2:])),
+            (counts, (landmark, ids[-1])),
+            (counts, (ids[-2:],)),
+            (counts, (landmark, shape)),
+            (habits, ids[-2:]),
+            (habits, ids[-1]),
+            (habits, (shape, bool(landmark))),
+        )
+
+    def _rate(self, token_id: int, kind: Hashable, prior: float) -> Guess:
+        right, total = self._experience.records.get(kind, (0.0, 0.0))
+        return Guess((right + 4 * prior) / (total + 4), token_id, kind)

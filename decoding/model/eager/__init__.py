@@ -1,0 +1,1 @@
+"""The runner for any model and device, on PyTorch's own operations."""

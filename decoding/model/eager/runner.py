@@ -1,0 +1,61 @@
+"""Runs a step's batch through PyTorch's own operations: on the CPU, and for recurrent models also on a GPU."""
+
+from typing import Any
+
+import torch
+
+from decoding.batch import Batch, Picks, Segment
+from decoding.model.devices import wait_for
+from decoding.model.eager.attention import PagedAttention
+from decoding.model.eager.sampler import HostPicks
+from decoding.model.layers.fused import LayerShape, forward, probe_layers
+from decoding.model.layers.recurrent import state_bytes
+from decoding.model.memory import available_bytes, gibibytes
+
+_MAX_DEFAULT_POOL_BYTES = 8 * 2**30
+
+
+class EagerRunner:
+    # Only whole pages are reused, and on a CPU each token computed again costs milliseconds.
+    page_size = 4
+    # Long enough to keep the cores busy, short enough that streams do not stall behind a prompt.
+    default_step_tokens = 256
+
+    def __init__(self, model: Any, num_tokens: int, pool_bytes: int | None = None) -> None:
+        """`num_tokens` is the tokenizer's length: logits past it are padding. A GPU needs `pool_bytes`."""
+        self.model = model
+        self._num_tokens = num_tokens
+        self._device = model.get_input_embeddings().weight.device
+        layers = self.find_layers()
+        if self._device.type == "cpu" and (pool_bytes or 0) > (available := available_bytes()):
+            raise ValueError(f"only {gibibytes(available)} of memory are free; lower --kv-cache-memory-bytes")
+        pool_bytes = pool_bytes or min(available_bytes() // 2, _MAX_DEFAULT_POOL_BYTES)
+        self.max_states = None
+        if num_state_bytes := state_bytes(model, layers[0].dtype):
+            pool_bytes //= 2  # the other half is for recurrent states
+            self.max_states = max(pool_bytes // num_state_bytes, 1)
+        self.num_pages = pool_bytes // (self.page_size * sum(layer.token_bytes for layer in layers))
+        self.pools = {
+            shape.layer.index: shape.new_pool(self.num_pages * self.page_size, self._device) for shape in layers
+        }
+
+    def find_layers(self) -> list[LayerShape]:
+        return probe_layers(self.model)
+
+    def new_step(self, segments: list[Segment]) -> Any:
+        return PagedAttention(self.pools, self.page_size, segments)
+
+    def run(self, batch: Batch) -> Picks:
+        segments = batch.segments
+        token_ids = [token_id for segment in segments for token_id in segment.token_ids]
+        positions = [s.start + offset for s in segments for offset in range(len(s.token_ids))]
+        # A chunk from the middle of a prompt needs no logits, but not every kernel takes zero rows.
+        rows = [choice.row for choice in batch.choices] or [0]
+        try:
+            step = self.new_step(segments)
+            inputs = [torch.tensor(x, device=self._device) for x in (token_ids, positions, rows)]
+            logits = forward(self.model, step, *inputs)[:, : self._num_tokens].float().cpu()
+        except RuntimeError:
+            wait_for(self._device)  # raises if no later step could run either
+            raise
+        return HostPicks(logits.numpy(), batch.choices)

@@ -1,0 +1,180 @@
+"""Writes what the sampler reads of each choice, and reads its picks back."""
+
+import bisect
+import contextlib
+import itertools
+import math
+import struct
+from array import array
+from collections.abc import Callable
+from enum import IntEnum
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from decoding.batch import Batch, Choice, Pick
+from decoding.model.eager.sampler import SamplingError, noise_keys
+from decoding.model.gpu.host.shapes import Limits
+from decoding.model.gpu.host.staging import Staging
+from decoding.sampling import Logprobs
+
+
+class Field(IntEnum):
+    """The words of a choice's record. A start counts words from the buffer's beginning; 0 means none."""
+
+    FORCED_ID = 0  # -1 if the token is to be picked
+    NUM_TOP = 1  # -1 if no logprobs are wanted
+    MASK_START = 2
+    BIAS_START = 3  # the token ids, and then as many floats
+    NUM_BIASES = 4
+    CONTEXT_START = 5
+    NUM_PROMPT_TOKENS = 6
+    NUM_CONTEXT_TOKENS = 7
+    TOP_K = 8
+    NOISE_KEYS = 9  # two words
+    TEMPERATURE = 11  # 0 if greedy; this and the rest are floats
+    TOP_P = 12
+    MIN_P_GAP = 13  # how far a scaled score may lie behind the best
+    REPETITION_PENALTY = 14
+    FREQUENCY_PENALTY = 15
+    PRESENCE_PENALTY = 16
+
+
+_RECORD = struct.Struct("=9i2I6f")
+RECORD_WORDS = _RECORD.size // 4
+_SKIPPED = _RECORD.pack(0, -1, *[0] * (RECORD_WORDS - 2))
+
+# A result is the token id, its logprob, the likeliest ids and their logprobs.
+MAX_TOP_LOGPROBS = 20
+RESULT_WORDS = 2 + 2 * MAX_TOP_LOGPROBS
+# In place of a token id.
+NOT_FINITE, NOTHING_ALLOWED = -1, -2
+
+
+class DevicePicks:
+    def __init__(self, results: NDArray[np.int32], choices: list[Choice], errors: dict[int, Exception]) -> None:
+        self._results = results
+        self._token_ids = results[:, 0].tolist()
+        self._choices = choices
+        self._errors = errors
+
+    def __getitem__(self, index: int) -> Pick:
+        if index in self._errors:
+            raise self._errors[index]
+        token_id, num_top = self._token_ids[index], self._choices[index].sampling.num_top_logprobs
+        if token_id == NOTHING_ALLOWED:
+            raise SamplingError("the grammar allows no token here")
+        if token_id == NOT_FINITE:
+            raise SamplingError("the model's logits are not finite numbers")
+        if num_top is None:
+            return Pick(token_id, None)
+        words = self._results[index]
+        floats = words.view(np.float32).tolist()
+        top = zip(words[2 : 2 + num_top].tolist(), floats[2 + MAX_TOP_LOGPROBS :], strict=False)
+        return Pick(token_id, Logprobs(floats[1], list(top)))
+
+
+class ChoiceBuffers:
+    """`inputs` holds a record for each choice, and behind them the masks, biases and contexts."""
+
+    def __init__(self, limits: Limits, device: torch.device) -> None:
+        self._num_tokens = limits.num_tokens
+        self._mask_words = -(-limits.num_tokens // 32)
+        # No graph holds the address of this buffer, so it can grow when long contexts need more.
+        self.inputs = Staging(limits.max_step_tokens * (RECORD_WORDS + self._mask_words), device)
+        self.results = Staging(limits.max_step_tokens * RESULT_WORDS, device)
+        self.num_words = 0
+        self.num_choices = 0
+        self.wants_logprobs = False
+        self._bytes = self.inputs.on_host.data.cast("B")
+        self._errors: dict[int, Exception] = {}
+        # What the choices of one segment have in common is written once. By segment: (start, length).
+        self._contexts: dict[int, tuple[int, int]] = {}
+        self._biases: dict[tuple[int, frozenset[int]], tuple[int, int]] = {}
+
+    def write(self, batch: Batch) -> None:
+        """Builds the masks, which is the costly part: call it while the forward pass runs."""
+        self.num_choices = len(batch.choices)
+        self.num_words = self.num_choices * RECORD_WORDS
+        self.wants_logprobs = any(choice.sampling.num_top_logprobs is not None for choice in batch.choices)
+        self._errors, self._contexts, self._biases = {}, {}, {}
+        stops = list(itertools.accumulate(len(segment.token_ids) for segment in batch.segments))
+        # Backwards, as the context of a segment's last choice begins with those of the others.
+        for index in reversed(range(self.num_choices)):
+            choice = batch.choices[index]
+            try:
+                record = self._record(choice, bisect.bisect(stops, choice.row))
+            except Exception as error:  # it matters only if the pick is read, and a draft's may never be
+                self._errors[index], record = error, _SKIPPED
+            self._bytes[index * _RECORD.size : (index + 1) * _RECORD.size] = record
+
+    def add_spare_masks(self, batch: Batch, has_time: Callable[[], bool]) -> None:
+        """After `write`, the masks that may be skipped: most are never needed, so none may keep the device waiting."""
+        for index, choice in enumerate(batch.choices):
+            if choice.may_skip_mask and choice.allowed is not None:
+                if not has_time():
+                    return
+                with contextlib.suppress(Exception):  # it is raised again if the pick has to be made again
+                    start = self._add_mask(choice.allowed.mask())
+                    self.inputs.on_host[index * RECORD_WORDS + Field.MASK_START] = start
+
+    def read(self, batch: Batch) -> DevicePicks:
+        results = self.results.on_host[: self.num_choices * RESULT_WORDS].reshape(-1, RESULT_WORDS)
+        return DevicePicks(results.copy(), batch.choices, self._errors)
+
+    def _record(self, choice: Choice, segment_index: int) -> bytes:
+        sampling = choice.sampling
+        num_top = -1 if sampling.num_top_logprobs is None else sampling.num_top_logprobs
+        if num_top > min(MAX_TOP_LOGPROBS, self._num_tokens):
+            raise ValueError(f"at most {MAX_TOP_LOGPROBS} top logprobs can be reported")
+        if choice.forced_id is not None:
+            return _RECORD.pack(choice.forced_id, num_top, *[0] * (RECORD_WORDS - 2))
+        is_greedy = sampling.is_greedy
+        return _RECORD.pack(
+            -1,
+            num_top,
+            0 if choice.allowed is None or choice.may_skip_mask else self._add_mask(choice.allowed.mask()),
+            *(self._add_bias(choice, segment_index) if sampling.logit_bias or choice.banned_ids else (0, 0)),
+            *(self._add_context(choice, segment_index) if sampling.has_penalties else (0, 0, 0)),
+            min(sampling.top_k, self._num_tokens),
+            *((0, 0) if is_greedy else noise_keys(sampling.seed, choice.reply_index)),
+            0.0 if is_greedy else sampling.temperature,
+            sampling.top_p,
+            -math.log(sampling.min_p) if sampling.min_p else math.inf,
+            sampling.repetition_penalty,
+            sampling.frequency_penalty,
+            sampling.presence_penalty,
+        )
+
+    def _add_mask(self, mask: bytes) -> int:
+        return self._add(mask.ljust(self._mask_words * 4, b"\0"))
+
+    def _add_bias(self, choice: Choice, segment_index: int) -> tuple[int, int]:
+        key = (segment_index, frozenset(choice.banned_ids))
+        if key not in self._biases:
+            bias = {**choice.sampling.logit_bias, **dict.fromkeys(choice.banned_ids, -math.inf)}
+            if not 0 <= min(bias) <= max(bias) < self._num_tokens:
+                raise ValueError("a biased token id is one that the model lacks")
+            start = self._add(array("i", bias).tobytes() + array("f", bias.values()).tobytes())
+            self._biases[key] = start, len(bias)
+        return self._biases[key]
+
+    def _add_context(self, choice: Choice, segment_index: int) -> tuple[int, int, int]:
+        length = len(choice.context_ids)
+        start, num_written = self._contexts.get(segment_index, (0, 0))
+        if num_written < length:
+            start = self._add(struct.pack(f"={length}i", *choice.context_ids))
+            self._contexts[segment_index] = start, length
+        return start, length - choice.reply_index, length
+
+    def _add(self, data: bytes) -> int:
+        start = self.num_words
+        stop = start + -(-len(data) // 4)
+        if stop > len(self.inputs.on_host):
+            larger = Staging(2 * stop, self.inputs.on_device.device)
+            larger.on_host[:start] = self.inputs.on_host[:start]
+            self.inputs, self._bytes = larger, larger.on_host.data.cast("B")
+        self._bytes[start * 4 : start * 4 + len(data)] = data
+        self.num_words = stop
+        return start

@@ -1,0 +1,1 @@
+"""The Triton kernels. Each has a PyTorch twin."""

@@ -1,0 +1,1 @@
+"""The modules that replace or wrap transformers' own, on every device."""

@@ -1,0 +1,220 @@
+"""Puts our attention into transformers' models, and leaner modules where their arithmetic is known.
+
+Any architecture runs through `AttentionInterface`. The fused modules only save calls: one projection for
+query, key and value, one for gate and up, and fewer passes in norms and rotary embeddings.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface
+
+from decoding.batch import Segment
+from decoding.model.eager.attention import AttentionLayer
+
+ATTENTION_NAME = "tooljig"
+ATTENTION_LAYER_TYPES = ("attention", "full_attention", "sliding_attention")
+
+# Families whose attention, MLP and norm classes compute what the fused modules below compute.
+FAMILIES = ("Llama", "Mistral", "Qwen2", "Qwen3", "Qwen3Moe", "Granite", "GraniteMoeHybrid")
+
+
+class UnsupportedModelError(Exception):
+    """The engine cannot run this model correctly."""
+
+
+class StepAttention(Protocol):
+    """Reaches the attention layers as the model's keyword argument `step`."""
+
+    def attend(self, layer: AttentionLayer, query: Tensor, key_value: Tensor) -> Tensor:
+        """query [tokens, heads, head_dim], key_value [tokens, 2, kv_heads, head_dim] -> like query."""
+
+
+def _attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: None, **options: Any
+) -> tuple[Tensor, None]:
+    """transformers' calling convention: [1, heads, tokens, head_dim] in, [1, tokens, heads, head_dim] out."""
+    if "step" not in options or options.get("s_aux") is not None or key.shape != value.shape:
+        raise UnsupportedModelError(f"{type(module).__name__} is a kind of attention that is not supported")
+    scale = options.get("scaling") or query.shape[-1] ** -0.5
+    layer = AttentionLayer(module.layer_idx, scale, options.get("sliding_window"), options.get("softcap"))
+    key_value = torch.cat([key, value]).permute(2, 0, 1, 3)
+    return options["step"].attend(layer, query[0].transpose(0, 1), key_value)[None], None
+
+
+AttentionInterface.register(ATTENTION_NAME, _attention)
+
+
+@torch.inference_mode()
+def forward(model: Any, step: StepAttention, token_ids: Tensor, positions: Tensor, rows: Tensor) -> Tensor:
+    """Run all tokens packed as one row. Returns the logits of `rows`: [rows, the model's logit width]."""
+    return model(
+        input_ids=token_ids[None], position_ids=positions[None], logits_to_keep=rows, use_cache=False, step=step
+    ).logits[0]
+
+
+class LayerShape(NamedTuple):
+    """An attention layer, as a forward pass shows it."""
+
+    layer: AttentionLayer
+    num_heads: int
+    num_kv_heads: int
+    head_dim: int
+    dtype: torch.dtype
+
+    @property
+    def token_bytes(self) -> int:
+        return 2 * self.num_kv_heads * self.head_dim * self.dtype.itemsize
+
+    def new_pool(self, num_slots: int, device: torch.device) -> Tensor:
+        """Left unwritten, so that a host backs only the pages that come into use."""
+        return torch.empty(2, self.num_kv_heads, num_slots, self.head_dim, dtype=self.dtype, device=device)
+
+
+class _Probe:
+    """Stands in for attention once, to see what each layer asks of it."""
+
+    def __init__(self) -> None:
+        self.shapes: dict[int, LayerShape] = {}
+        self.segments = [Segment([0], 0, [])]  # for recurrent layers
+
+    def attend(self, layer: AttentionLayer, query: Tensor, key_value: Tensor) -> Tensor:
+        _, _, num_kv_heads, head_dim = key_value.shape
+        self.shapes[layer.index] = LayerShape(layer, query.shape[1], num_kv_heads, head_dim, key_value.dtype)
+        return query.new_zeros(query.shape)
+
+
+def probe_layers(model: Any) -> list[LayerShape]:
+    probe = _Probe()
+    zero = torch.zeros(1, dtype=torch.int64, device=model.get_input_embeddings().weight.device)
+    forward(model, probe, zero, zero, zero)
+    config = model.config.get_text_config()
+    kinds = getattr(config, "layer_types", None) or ["attention"] * config.num_hidden_layers
+    if not probe.shapes or sorted(probe.shapes) != [i for i, kind in enumerate(kinds) if kind in ATTENTION_LAYER_TYPES]:
+        raise UnsupportedModelError(f"{type(model).__name__} does not use transformers' attention interface")
+    return [probe.shapes[index] for index in sorted(probe.shapes)]
+
+
+class HeadNorms(NamedTuple):
+    query_weight: Tensor
+    key_weight: Tensor
+    epsilon: float
+
+
+class Operations:
+    """The arithmetic between the projections, in PyTorch. The GPU has a kernel for each method."""
+
+    def norm(self, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+        return torch.rms_norm(x, x.shape[-1:], weight, epsilon)
+
+    def prepare_heads(
+        self, heads: Tensor, num_queries: int, norms: HeadNorms | None, angles: tuple[Tensor, Tensor] | None
+    ) -> None:
+        """Norm and rotate in place. heads [tokens, queries + keys, head_dim]; cos and sin [1, tokens, head_dim]."""
+        if norms is not None:
+            query, key = heads[:, :num_queries], heads[:, num_queries:]
+            query.copy_(self.norm(query, norms.query_weight, norms.epsilon))
+            key.copy_(self.norm(key, norms.key_weight, norms.epsilon))
+        if angles is not None:
+            cos, sin = angles
+            first, second = heads.chunk(2, dim=-1)
+            turned = torch.cat([-second, first], dim=-1)
+            heads.mul_(cos.transpose(0, 1)).addcmul_(turned, sin.transpose(0, 1))
+
+    def activate(self, gate_up: Tensor) -> Tensor:
+        gate, up = gate_up.chunk(2, dim=-1)
+        return nn.functional.silu(gate).mul_(up)
+
+
+class FusedNorm(nn.Module):
+    def __init__(self, norm: Any, operations: Operations) -> None:
+        super().__init__()
+        self.weight = norm.weight
+        self.epsilon = norm.variance_epsilon
+        self._operations = operations
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._operations.norm(x, self.weight, self.epsilon)
+
+
+class FusedAttention(nn.Module):
+    def __init__(self, attention: Any, operations: Operations) -> None:
+        super().__init__()
+        self._operations = operations
+        self.qkv_proj = _stack(attention.q_proj, attention.k_proj, attention.v_proj)
+        self.o_proj = attention.o_proj
+        self.q_norm = getattr(attention, "q_norm", None)
+        self.k_norm = getattr(attention, "k_norm", None)
+        config = attention.config
+        self.head_dim = attention.head_dim
+        self.num_heads, self.num_kv_heads = config.num_attention_heads, config.num_key_value_heads
+        # Qwen sets the window for each layer, and Mistral for the whole model.
+        default_window = config.sliding_window if config.model_type == "mistral" else None
+        window = getattr(attention, "sliding_window", default_window)
+        self.layer = AttentionLayer(attention.layer_idx, attention.scaling, window)
+
+    def forward(
+        self, hidden_states: Tensor, *, position_embeddings: tuple[Tensor, Tensor] | None, step: StepAttention, **_: Any
+    ) -> tuple[Tensor, None]:
+        num_tokens = hidden_states.shape[1]
+        heads = self.qkv_proj(hidden_states).view(num_tokens, -1, self.head_dim)
+        query = heads[:, : self.num_heads]
+        key_value = heads[:, self.num_heads :].unflatten(1, (2, self.num_kv_heads))
+        norms = None
+        if self.q_norm is not None and self.k_norm is not None:
+            norms = HeadNorms(self.q_norm.weight, self.k_norm.weight, self.q_norm.epsilon)
+        self._operations.prepare_heads(heads[:, : -self.num_kv_heads], self.num_heads, norms, position_embeddings)
+        return self.o_proj(step.attend(self.layer, query, key_value).view(1, num_tokens, -1)), None
+
+
+class FusedMlp(nn.Module):
+    def __init__(self, mlp: Any, operations: Operations) -> None:
+        super().__init__()
+        self._operations = operations
+        if hasattr(mlp, "input_linear"):
+            self.gate_up_proj, self.down_proj = mlp.input_linear, mlp.output_linear
+        else:
+            self.gate_up_proj, self.down_proj = _stack(mlp.gate_proj, mlp.up_proj), mlp.down_proj
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.down_proj(self._operations.activate(self.gate_up_proj(x)))
+
+
+def dense_mlp(layer: Any) -> FusedMlp | None:
+    """The MLP of a decoder layer that is just norm, fused attention, norm and fused MLP."""
+    if type(layer).__name__.removesuffix("DecoderLayer") not in FAMILIES or getattr(layer, "has_experts", False):
+        return None
+    mlp = layer.mlp if hasattr(layer, "mlp") else layer.shared_mlp
+    return mlp if isinstance(mlp, FusedMlp) and isinstance(layer.self_attn, FusedAttention) else None
+
+
+def fuse_modules(model: Any, operations: Operations, device: torch.device) -> None:
+    """Each fused module moves to the device as soon as it is made, so only one exists twice at a time."""
+    kinds: dict[str, Callable[[Any, Operations], nn.Module]] = {"Attention": FusedAttention, "RMSNorm": FusedNorm}
+    if getattr(model.config, "hidden_act", None) == "silu":
+        kinds["MLP"] = FusedMlp
+    fusers = {family + kind: fuser for family in FAMILIES for kind, fuser in kinds.items()}
+
+    def fuse(module: nn.Module) -> nn.Module:
+        fuser = fusers.get(type(module).__name__)
+        return module if fuser is None else fuser(module, operations).to(device)
+
+    replace_modules(model, fuse)
+
+
+def replace_modules(parent: nn.Module, replace: Callable[[nn.Module], nn.Module]) -> None:
+    """Replace modules one at a time, leaves first, so that old and new weights are never all alive."""
+    for name in [name for name, _ in parent.named_children()]:
+        replace_modules(getattr(parent, name), replace)
+        setattr(parent, name, replace(getattr(parent, name)))
+
+
+def _stack(*linears: nn.Linear) -> nn.Linear:
+    weight = torch.cat([linear.weight for linear in linears])
+    stacked = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
+    stacked.weight = nn.Parameter(weight, requires_grad=False)
+    if linears[0].bias is not None:
+        stacked.bias = nn.Parameter(torch.cat([linear.bias for linear in linears]), requires_grad=False)
+    return stacked

@@ -1,0 +1,1 @@
+"""The `tooljig` command: `serve` and `check`."""

@@ -1,0 +1,1 @@
+"""Flags, typed settings and limits."""

@@ -1,0 +1,117 @@
+"""What stands around every route: access, the limits on load, an error body for whatever is raised, and the log."""
+
+import asyncio
+import logging
+import time
+
+from fastapi.responses import JSONResponse
+from sse_starlette.sse import SendTimeoutError
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from server.config.settings import ApiSettings
+from server.errors import ApiError
+from server.http.auth import check_access
+from server.http.error_mapping import as_api_error
+from server.http.request_log import Visit
+from server.playground import STATIC_FILES
+from server.protocols.anthropic import errors as anthropic_errors
+from server.protocols.openai import errors as openai_errors
+
+logger = logging.getLogger(__name__)
+
+# The open requests' bodies together may be this many times as large as one.
+_MAX_FULL_BODIES = 16
+_ERROR_HEADERS = {503: {"Retry-After": "1"}, 408: {"x-should-retry": "false"}}
+
+
+def guarded(app: ASGIApp, settings: ApiSettings) -> ASGIApp:
+    """CORS goes outside the gate, as a browser's preflight request has no key."""
+    app = _Gate(app, settings)
+    if origins := settings.allowed_origins:
+        return CORSMiddleware(app, origins, ["GET", "POST"], allow_headers=["*"], expose_headers=["x-request-id"])
+    return app
+
+
+class _Gate:
+    def __init__(self, app: ASGIApp, settings: ApiSettings) -> None:
+        self._app = app
+        self._settings = settings
+        self._num_open = 0
+        self._num_body_bytes = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        visit = scope["visit"] = Visit()
+        started, has_begun = time.perf_counter(), False
+
+        async def send_with_id(message: Message) -> None:
+            nonlocal has_begun
+            if message["type"] == "http.response.start":
+                has_begun, visit.status = True, message["status"]
+                MutableHeaders(scope=message).setdefault("x-request-id", visit.id)
+            await send(message)
+
+        try:
+            if scope["path"] != "/health":
+                visit.scope = check_access(Headers(scope=scope), self._settings, scope["path"] not in STATIC_FILES)
+            await (self._admit if scope["method"] == "POST" else self._app)(scope, receive, send_with_id)
+        except ClientDisconnect:
+            pass
+        except SendTimeoutError:
+            visit.facts["error"] = "client_stalled"
+        except Exception as error:
+            if has_begun:
+                raise
+            await error_response(scope["path"], error)(scope, receive, send_with_id)
+        finally:
+            # The route's own pattern: the path is the client's text.
+            route = getattr(scope.get("route"), "path", "-")
+            facts = "".join(f" {name}={value}" for name, value in visit.facts.items())
+            level = logging.DEBUG if route in ("/health", "/metrics") and visit.status == 200 else logging.INFO
+            milliseconds = (time.perf_counter() - started) * 1000
+            logger.log(
+                level, "%s %s %s %d %.0fms%s", visit.id, scope["method"], route, visit.status, milliseconds, facts
+            )
+
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        limits, num_bytes, is_read = self._settings.limits, 0, False
+        overloaded = ApiError(
+            503, "The server has too many open requests. Try again soon.", code="server_is_overloaded"
+        )
+        if self._num_open >= limits.max_open_requests:
+            raise overloaded
+
+        deadline = asyncio.get_running_loop().time() + limits.client_timeout
+
+        async def receive_within_limits() -> Message:
+            nonlocal num_bytes, is_read
+            try:
+                async with asyncio.timeout_at(None if is_read else deadline):
+                    message = await receive()
+            except TimeoutError:
+                raise ApiError(408, "The request's body took too long to arrive (--client-timeout).") from None
+            is_read, size = not message.get("more_body"), len(message.get("body", b""))
+            num_bytes += size
+            self._num_body_bytes += size
+            limits.check_size(num_bytes)
+            if size and self._num_body_bytes > _MAX_FULL_BODIES * limits.max_body_bytes:
+                raise overloaded
+            return message
+
+        self._num_open += 1
+        try:
+            await self._app(scope, receive_within_limits, send)
+        finally:
+            self._num_open -= 1
+            self._num_body_bytes -= num_bytes
+
+
+def error_response(path: str, error: Exception) -> JSONResponse:
+    api_error = as_api_error(error)
+    protocol = anthropic_errors if path.startswith("/v1/messages") else openai_errors
+    return JSONResponse(protocol.error_body(api_error), api_error.status, _ERROR_HEADERS.get(api_error.status))

@@ -1,0 +1,91 @@
+"""From turn events to the events of a Message."""
+
+import json
+
+from chat_templates.events import CallStart, Reasoning, Text
+from server.errors import ApiError
+from server.protocols.anthropic.errors import error_body
+from server.protocols.common.block_reply import BlockReply, Opener
+from server.protocols.common.respond import Json, new_id
+from server.service.prepare import PreparedTurn
+
+_DELTAS = {
+    Text: ("text_delta", "text"),
+    Reasoning: ("thinking_delta", "thinking"),
+    CallStart: ("input_json_delta", "partial_json"),
+}
+_STOP_REASONS = {"stop": "end_turn", "calls": "tool_use", "length": "max_tokens"}
+_SIGNATURE = "unsigned"  # clients need a string, and hand it back
+
+
+class MessagesReply(BlockReply):
+    def __init__(self, model_name: str, turn: PreparedTurn) -> None:
+        super().__init__()
+        self._num_prompt_tokens = turn.num_prompt_tokens
+        self._message: Json = {
+            "id": new_id("msg"),
+            "type": "message",
+            "role": "assistant",
+            "model": model_name,
+            "content": [],
+            "stop_reason": None,
+            "stop_sequence": None,
+            "usage": {"input_tokens": turn.num_prompt_tokens, "output_tokens": 0},
+        }
+        self._content: list[Json] = []  # the closed blocks
+        self._block: Json = {}  # the open one, as it was first sent
+
+    def begin(self) -> list[Json]:
+        return [{"type": "message_start", "message": self._message}]
+
+    def keep_alive(self) -> Json:
+        return {"type": "ping"}
+
+    def open_block(self, opener: Opener) -> list[Json]:
+        if isinstance(opener, CallStart):
+            self._block = {"type": "tool_use", "id": new_id("toolu"), "name": opener.name, "input": {}}
+        elif isinstance(opener, Text):
+            self._block = {"type": "text", "text": ""}
+        else:
+            self._block = {"type": "thinking", "thinking": "", "signature": ""}
+        return [self._block_event("start", content_block=self._block)]
+
+    def add_text(self, opener: Opener, text: str) -> list[Json]:
+        kind, field = _DELTAS[type(opener)]
+        return [self._block_event("delta", delta={"type": kind, field: text})]
+
+    def close_block(self, opener: Opener, text: str, is_cut_off: bool) -> list[Json]:
+        frames = [self._block_event("stop")]
+        if isinstance(opener, CallStart):
+            self._content.append(self._block | {"input": {} if is_cut_off else json.loads(text)})
+        elif isinstance(opener, Text):
+            self._content.append(self._block | {"text": text})
+        else:
+            frames.insert(0, self._block_event("delta", delta={"type": "signature_delta", "signature": _SIGNATURE}))
+            self._content.append(self._block | {"thinking": text, "signature": _SIGNATURE})
+        return frames
+
+    def end(self) -> list[Json]:
+        end = self.turn_end
+        is_at_string = end.stop_string is not None and end.reason == "stop"
+        delta = {
+            "stop_reason": "stop_sequence" if is_at_string else _STOP_REASONS[end.reason],
+            "stop_sequence": end.stop_string if is_at_string else None,
+        }
+        usage = {
+            "input_tokens": self._num_prompt_tokens - end.num_cached_tokens,
+            "cache_read_input_tokens": end.num_cached_tokens,
+            "cache_creation_input_tokens": 0,
+            "output_tokens": end.num_tokens,
+        }
+        return [{"type": "message_delta", "delta": delta, "usage": usage}, {"type": "message_stop"}]
+
+    def fail(self, error: ApiError) -> Json:
+        return error_body(error)
+
+    def whole(self, frames: list[Json]) -> Json:
+        ending = frames[-2]
+        return self._message | {"content": self._content, **ending["delta"], "usage": ending["usage"]}
+
+    def _block_event(self, stage: str, **fields: Json) -> Json:
+        return {"type": f"content_block_{stage}", "index": len(self._content), **fields}

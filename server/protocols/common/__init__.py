@@ -1,0 +1,1 @@
+"""What the protocols share: field types, content parts, and sending a reply."""

@@ -1,0 +1,124 @@
+"""Runs a request and sends its reply, whole or as server-sent events, in any protocol."""
+
+import json
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import Any, NamedTuple
+
+from fastapi import Request, Response
+from fastapi.responses import JSONResponse
+from sse_starlette import EventSourceResponse, ServerSentEvent
+
+from chat_templates.events import Event, TurnEnd, joined
+from chat_templates.request import TurnRequest
+from server.errors import ApiError
+from server.http.disconnect import unless_disconnected
+from server.http.error_mapping import Params, as_api_error
+from server.http.request_log import Visit, visit_of
+from server.service.prepare import Generation, PreparedTurn
+from server.service.turns import TurnService
+
+Json = dict[str, Any]
+
+_KEEP_ALIVE_S = 15
+
+
+class Reply(ABC):
+    """Translates turn events into a protocol's frames. A whole reply is those same frames, added up."""
+
+    names_events = False  # each frame's type also goes on an `event:` line, and no [DONE] follows the last
+
+    @abstractmethod
+    def begin(self) -> list[Json]: ...
+
+    @abstractmethod
+    def take(self, index: int, events: list[Event]) -> list[Json]:
+        """The frames for one step of one choice."""
+
+    @abstractmethod
+    def end(self) -> list[Json]: ...
+
+    @abstractmethod
+    def fail(self, error: ApiError) -> Json: ...
+
+    @abstractmethod
+    def keep_alive(self) -> Json:
+        """A frame and not a comment: comments crash some clients, and do not reset others' timeouts."""
+
+    @abstractmethod
+    def whole(self, frames: list[Json]) -> Json: ...
+
+
+class Order(NamedTuple):
+    """What a protocol makes of a request's body."""
+
+    request: TurnRequest
+    generation: Generation
+    is_streamed: bool
+    params: Params
+    new_reply: Callable[[PreparedTurn], Reply]
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_hex(12)}"
+
+
+async def respond(request: Request, service: TurnService, order: Order) -> Response:
+    visit = visit_of(request)
+    try:
+        turn = await service.preparer.prepare(order.request, order.generation, visit.scope)
+        reply = order.new_reply(turn)
+        steps = _steps(service, turn, reply, visit)
+        if not order.is_streamed:
+            return await unless_disconnected(request, _whole(steps, reply))
+    except Exception as error:
+        raise _noted(as_api_error(error, order.params), visit) from error
+    return EventSourceResponse(
+        _stream(steps, reply, order.params, visit),
+        ping=_KEEP_ALIVE_S,
+        ping_message_factory=lambda: _event(reply.keep_alive(), reply),
+        send_timeout=service.preparer.limits.client_timeout,
+    )
+
+
+async def _steps(service: TurnService, turn: PreparedTurn, reply: Reply, visit: Visit) -> AsyncGenerator[list[Json]]:
+    visit.facts["prompt_tokens"], num_tokens = turn.num_prompt_tokens, 0
+    yield reply.begin()
+    async with aclosing(service.run(turn)) as steps:
+        async for index, events in steps:
+            if isinstance(end := events[-1], TurnEnd):
+                num_tokens += end.num_tokens
+                visit.facts |= {"cached_tokens": end.num_cached_tokens, "reply_tokens": num_tokens, "end": end.reason}
+            yield reply.take(index, joined(events))
+    yield reply.end()
+
+
+async def _whole(steps: AsyncGenerator[list[Json]], reply: Reply) -> Response:
+    async with aclosing(steps):
+        return JSONResponse(reply.whole([frame async for frames in steps for frame in frames]))
+
+
+async def _stream(
+    steps: AsyncGenerator[list[Json]], reply: Reply, params: Params, visit: Visit
+) -> AsyncGenerator[bytes]:
+    try:
+        async with aclosing(steps):
+            async for frames in steps:
+                if frames:  # a step's frames go out in one write
+                    yield b"".join(_event(frame, reply).encode() for frame in frames)
+    except Exception as error:
+        yield _event(reply.fail(_noted(as_api_error(error, params), visit)), reply).encode()
+    if not reply.names_events:
+        yield b"data: [DONE]\n\n"
+
+
+def _event(frame: Json, reply: Reply) -> ServerSentEvent:
+    # json.dumps escapes all but ASCII, so no client can mistake U+2028 in a reply for the end of a line.
+    return ServerSentEvent(json.dumps(frame), event=frame["type"] if reply.names_events else None, sep="\n")
+
+
+def _noted(error: ApiError, visit: Visit) -> ApiError:
+    visit.facts["error"] = error.code or error.status
+    return error

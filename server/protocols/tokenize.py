@@ -1,0 +1,56 @@
+"""POST /tokenize and /detokenize, in vLLM's shapes."""
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+from pydantic import Field, model_validator
+
+from server.config.settings import ApiSettings
+from server.http.body import read_body, takes
+from server.http.error_mapping import api_errors
+from server.protocols.common.fields import Wire
+from server.protocols.openai.chat_request import ChatMessage, ChatRequest
+from server.protocols.openai.chat_translate import CHAT_PARAMS, turn_request
+from server.service.turns import TurnService
+
+
+class TokenizeRequest(ChatRequest):
+    messages: list[ChatMessage] = Field([])
+    prompt: str | None = None
+    add_special_tokens: bool = True
+
+    @model_validator(mode="after")
+    def _has_one_input(self) -> "TokenizeRequest":
+        if bool(self.messages) == (self.prompt is not None):
+            raise ValueError("give either 'prompt' or 'messages'")
+        return self
+
+
+class DetokenizeRequest(Wire):
+    tokens: list[int] = Field(max_length=2**20)
+
+
+def token_routes(service: TurnService, settings: ApiSettings) -> APIRouter:
+    router, preparer = APIRouter(), service.preparer
+
+    def encode(body: TokenizeRequest) -> list[int]:
+        if body.prompt is None:
+            return preparer.template.render(turn_request(body)).token_ids
+        return preparer.template.encode_raw(body.prompt, body.add_special_tokens)
+
+    def decode(body: DetokenizeRequest) -> str:
+        return preparer.template.decode_raw(preparer.check_token_ids(body.tokens, "messages"))
+
+    @router.post("/tokenize", openapi_extra=takes(TokenizeRequest))
+    async def tokenize(request: Request) -> Response:
+        body = await read_body(request, TokenizeRequest, settings.limits)
+        with api_errors(CHAT_PARAMS if body.messages else {"messages": "prompt"}):
+            token_ids = await preparer.off_loop(encode, body)
+        return JSONResponse({"count": len(token_ids), "max_model_len": preparer.max_length, "tokens": token_ids})
+
+    @router.post("/detokenize", openapi_extra=takes(DetokenizeRequest))
+    async def detokenize(request: Request) -> Response:
+        body = await read_body(request, DetokenizeRequest, settings.limits)
+        with api_errors({"messages": "tokens"}):
+            return JSONResponse({"prompt": await preparer.off_loop(decode, body)})
+
+    return router

@@ -1,0 +1,1 @@
+"""An internal request in, turn events out. Nothing here knows HTTP."""

@@ -1,0 +1,117 @@
+"""From the internal request to jobs for the engine. All that can refuse a request happens here."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from chat_templates.formats.markers import Thinking
+from chat_templates.grammar.turn import GrammarCompiler, TurnGrammar
+from chat_templates.prompt.template import ChatTemplate, Prompt
+from chat_templates.request import ContextOverflowError, RequestError, Subject, TurnRequest
+from decoding.constraints.engines import writer_factory
+from decoding.job import Job
+from decoding.sampling import Sampling
+from decoding.vocabulary import Vocabulary
+from server.config.limits import Limits
+
+Result = TypeVar("Result")
+
+# Enough that a few slow schemas leave threads for everyone else.
+_NUM_THREADS = 32
+
+
+@dataclass(frozen=True)
+class Generation:
+    """How to generate a turn."""
+
+    sampling: Mapping[str, Any] = field(default_factory=dict)  # fields of Sampling; the rest are the model's
+    max_tokens: int | None = None
+    min_tokens: int = 0
+    ignore_end: bool = False
+    num_choices: int = 1  # for each prompt
+    is_traced: bool = False
+    raw_prompts: tuple[str | list[int], ...] = ()  # as they are, instead of the rendered messages
+
+
+@dataclass(frozen=True)
+class PreparedTurn:
+    """A request that has been rendered and compiled: it can no longer be refused."""
+
+    request: TurnRequest
+    thinking: Thinking | None
+    grammar: TurnGrammar
+    jobs: list[Job]  # one for each choice
+    num_prompt_tokens: int
+    prompt_text: str | None  # if the turn is traced
+
+
+class Preparer:
+    def __init__(
+        self,
+        template: ChatTemplate,
+        vocabulary: Vocabulary,
+        default_sampling: Sampling,
+        max_length: int,
+        grammar_engine: str,
+        limits: Limits,
+    ) -> None:
+        self.template = template
+        self.vocabulary = vocabulary
+        self.max_length = max_length
+        self.limits = limits
+        self._default_sampling = default_sampling
+        self._compiler = GrammarCompiler(template.calls, writer_factory(grammar_engine, vocabulary))
+        self._threads = ThreadPoolExecutor(_NUM_THREADS, "prepare")
+
+    async def prepare(self, request: TurnRequest, generation: Generation, scope: str) -> PreparedTurn:
+        self.limits.check_count("max_tools", len(request.tools), "tools")
+        self.limits.check_count("max_n", generation.num_choices * (len(generation.raw_prompts) or 1), "n")
+        return await self.off_loop(self._prepare, request, generation, scope)
+
+    async def off_loop(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """On a thread of its own, so that a slow schema or a long prompt stalls no other request."""
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+
+    def check_token_ids(self, token_ids: list[int], subject: Subject) -> list[int]:
+        last_id = self.vocabulary.num_tokens - 1
+        if unknown := [i for i in token_ids if not 0 <= i <= last_id]:
+            raise RequestError(f"{unknown[0]} is not a token id: this model's are 0 to {last_id}.", subject)
+        return token_ids
+
+    def _prepare(self, request: TurnRequest, generation: Generation, scope: str) -> PreparedTurn:
+        sampling = replace(self._default_sampling, **{"seed": secrets.randbits(64), **generation.sampling})
+        self.check_token_ids(list(sampling.logit_bias), "logit_bias")
+        raw_prompts = [Prompt(self._raw_ids(raw), None) for raw in generation.raw_prompts]
+        prompts = raw_prompts or [self.template.render(request)]
+        for prompt in prompts:
+            if not prompt.token_ids:
+                raise RequestError("The prompt has no tokens.", "messages")
+            if len(prompt.token_ids) >= self.max_length:
+                raise ContextOverflowError(len(prompt.token_ids), self.max_length)
+        grammar = self._compiler.compile(request, prompts[0].thinking)
+        jobs = [
+            Job(
+                prompt.token_ids,
+                min(generation.max_tokens or self.max_length, self.max_length - len(prompt.token_ids)),
+                # Far apart, so that the second choice of seed 1 is not the first choice of seed 2.
+                replace(sampling, seed=sampling.seed + index * 0xD1B54A32D192ED03),
+                grammar.matcher,
+                grammar.topic,
+                generation.min_tokens,
+                generation.ignore_end and grammar.matcher is None,
+                scope,
+                generation.is_traced,
+            )
+            for prompt in prompts
+            for index in range(generation.num_choices)
+        ]
+        text = self.template.decode_raw(prompts[0].token_ids) if generation.is_traced else None
+        return PreparedTurn(request, prompts[0].thinking, grammar, jobs, sum(len(p.token_ids) for p in prompts), text)
+
+    def _raw_ids(self, raw: str | list[int]) -> list[int]:
+        if isinstance(raw, str):
+            raw = self.template.encode_raw(raw, adds_special_tokens=True)
+        return self.check_token_ids(raw, "messages")
