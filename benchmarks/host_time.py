@@ -19,8 +19,8 @@ from decoding.batch import Batch
 from decoding.engine.drafts.step_cost import StepCost
 from decoding.engine.engine import Engine, EngineSettings
 from decoding.job import Output
-from decoding.model.gpu.host.sampler_inputs import ChoiceBuffers
-from decoding.model.gpu.host.shapes import Limits
+from decoding.model.gpu.host.sampler_inputs import SamplerBuffers
+from decoding.model.gpu.host.shapes import StepLimits
 from decoding.model.gpu.host.step_inputs import StepInputs
 from decoding.model.gpu.runner import GpuRunner
 from decoding.vocabulary import Vocabulary
@@ -37,7 +37,7 @@ class _CardCost(StepCost):
         super().record(num_tokens, seconds + 0.005 + num_tokens / 32_000)
 
 
-class _TimedChoices(ChoiceBuffers):
+class _TimedBuffers(SamplerBuffers):
     """On a GPU, the masks are built and written while the forward pass runs."""
 
     seconds = 0.0
@@ -50,10 +50,12 @@ class _TimedChoices(ChoiceBuffers):
 
 class _TimedEngine(Engine):
     def __init__(self, recordings: list[Recording], vocabulary: Vocabulary, num_clients: int) -> None:
-        limits = Limits(vocabulary.num_tokens, _MAX_LENGTH)
+        limits = StepLimits(vocabulary.num_tokens, _MAX_LENGTH)
         cpu = torch.device("cpu")
-        self._choices = _TimedChoices(limits, cpu)
-        runner = ReplayRunner(GpuRunner(StepInputs(limits, cpu), self._choices, None, num_pages=20_000), recordings)
+        self._sampler_buffers = _TimedBuffers(limits, cpu)
+        runner = ReplayRunner(
+            GpuRunner(StepInputs(limits, cpu), self._sampler_buffers, None, num_pages=20_000), recordings
+        )
         super().__init__(runner, vocabulary, EngineSettings(num_clients, limits.max_step_tokens))
         self.cost = _CardCost()
         self.num_clients = num_clients
@@ -65,7 +67,7 @@ class _TimedEngine(Engine):
         outputs = super().step()
         if is_full:
             self.full_steps.append(
-                (time.perf_counter() - started, self._choices.seconds, sum(len(o.token_ids) for o in outputs))
+                (time.perf_counter() - started, self._sampler_buffers.seconds, sum(len(o.token_ids) for o in outputs))
             )
         return outputs
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pydantic_core import from_json
+
 TOOL_NAME_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
 
 Role = Literal["system", "user", "assistant", "tool"]
@@ -96,3 +98,20 @@ class TurnRequest:
     thinking_budget: int | None = None  # tokens of reasoning, after which it is closed
     adds_generation_prompt: bool = True
     continues_last_message: bool = False
+
+
+def decode_arguments(arguments: str) -> dict[str, Any]:
+    """Templates need a mapping. Arguments that are not one stay visible, so that the model can correct them."""
+    try:
+        decoded = from_json(arguments.strip() or "{}")
+    except ValueError:
+        decoded = arguments
+    if decoded is None:
+        return {}
+    return decoded if isinstance(decoded, dict) else {"invalid_arguments": arguments}
+
+
+def thinking_budget(request: TurnRequest) -> int | None:
+    """The most tokens of reasoning. Templates that have no switch for it are held to 0 all the same."""
+    is_off = not request.template_options.get("enable_thinking", request.reasoning_effort != "none")
+    return 0 if is_off else request.thinking_budget

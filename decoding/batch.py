@@ -30,7 +30,7 @@ class Segment:
 
 
 @dataclass(slots=True)
-class Choice:
+class SamplePoint:
     """A place in the step at which a token is picked."""
 
     row: int  # the token, counted over all segments, whose logits decide
@@ -48,7 +48,7 @@ class Batch:
     """Segments may share pages, but only whole ones, and each slot is written by one segment at most."""
 
     segments: list[Segment]
-    choices: list[Choice]
+    sample_points: list[SamplePoint]
 
 
 class Pick(NamedTuple):

@@ -24,10 +24,10 @@ class Job:
     max_tokens: int
     sampling: Sampling
     matcher: Constraint | None = None  # the engine works on copies
-    topic: str = ""  # earlier replies on the same topic feed the drafts
+    draft_key: str = ""  # earlier replies on the same topic feed the drafts
     min_tokens: int = 0
     ignore_end: bool = False  # go on past an end token; only without a matcher
-    scope: str = ""  # jobs share cached prefixes and drafts only within a scope
+    cache_scope: str = ""  # jobs share cached prefixes and drafts only within a scope
     is_traced: bool = False
     # The reply's opening, if it is being resumed. `max_tokens` counts it, and the matcher stands after it.
     reply_ids: list[int] = field(default_factory=list)

@@ -40,3 +40,7 @@ class Logprobs:
 
     chosen: float
     top: list[tuple[int, float]]  # (token id, logprob), likeliest first
+
+
+class SamplingError(Exception):
+    """No token can be picked: the logits are not numbers, or nothing is allowed."""

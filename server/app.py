@@ -10,11 +10,12 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from server.config.settings import ApiSettings
-from server.errors import ApiError
 from server.http.body import with_body_schemas
-from server.http.middleware import error_response, guarded
-from server.playground import playground_routes
+from server.http.errors import ApiError
+from server.http.middleware import with_middleware
+from server.playground import STATIC_FILES, playground_routes
 from server.protocols.anthropic.routes import anthropic_routes
+from server.protocols.errors import error_response
 from server.protocols.openai.routes import openai_routes
 from server.protocols.tokenize import token_routes
 from server.service.turns import TurnService
@@ -23,7 +24,7 @@ from server.service.turns import TurnService
 def create_app(service: TurnService, settings: ApiSettings) -> FastAPI:
     # FastAPI's own documentation pages load scripts from other hosts.
     app = FastAPI(title="tooljig", version=version("tooljig"), docs_url=None, redoc_url=None, redirect_slashes=False)
-    app.add_middleware(guarded, settings=settings)
+    app.add_middleware(with_middleware, settings=settings, error_response=error_response, keyless_paths=STATIC_FILES)
     for routes in (openai_routes, anthropic_routes, token_routes):
         app.include_router(routes(service, settings))
     app.include_router(playground_routes())

@@ -1,14 +1,26 @@
-"""Errors for clients, before any protocol has shaped their bodies, and for whoever starts the server."""
-
-from dataclasses import dataclass
+"""The server's own errors. `server.http.error_mapping` gives them their statuses."""
 
 
-@dataclass
-class ApiError(Exception):
-    status: int
-    message: str
-    param: str | None = None
-    code: str | None = None
+class LimitError(Exception):
+    """A request is past one of the limits in `server.config.limits`."""
+
+    def __init__(self, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+
+
+class BodyTooLargeError(Exception):
+    """A request's body has too many bytes or values."""
+
+
+class ReplyTimeoutError(Exception):
+    """A reply took longer than the request timeout."""
+
+    code = "timeout"
+
+
+class UnknownModelError(Exception):
+    """A request names a model that is not served here."""
 
 
 class StartError(Exception):

@@ -14,7 +14,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from benchmarks.gpu.replay import Recording, ReplayRunner, Throughput, record, replay, without_forcing
 from benchmarks.gpu.tokenizer import train_tokenizer, vocabulary_of
 from benchmarks.workloads.catalogs import exchanges
-from decoding.batch import Batch, Choice, Runner, Segment
+from decoding.batch import Batch, Runner, SamplePoint, Segment
 from decoding.engine.engine import Engine, EngineSettings
 from decoding.model.gpu.layers import prepare_for_gpu
 from decoding.model.gpu.start import GpuSettings, start_runner
@@ -138,17 +138,17 @@ def _random_model(scale: Scale, device: torch.device) -> Any:
 
 
 def _step_seconds(
-    runner: Runner, vocabulary: Vocabulary, start: int, num_tokens: int, num_choices: int, num_repeats: int
+    runner: Runner, vocabulary: Vocabulary, start: int, num_tokens: int, num_points: int, num_repeats: int
 ) -> float:
     """The median, from the batch to its picks."""
     token_ids = random.Random(0).choices(range(vocabulary.num_tokens), k=num_tokens)
-    choices = [Choice(num_tokens - 1 - index, Sampling(0), 0) for index in range(num_choices)]
-    batch = Batch([Segment(token_ids, start, range((start + num_tokens) // runner.page_size + 1))], choices)
+    sample_points = [SamplePoint(num_tokens - 1 - index, Sampling(0), 0) for index in range(num_points)]
+    batch = Batch([Segment(token_ids, start, range((start + num_tokens) // runner.page_size + 1))], sample_points)
     times = []
     for _ in range(num_repeats):
         started = time.perf_counter()
         picks = runner.run(batch)
-        for index in range(num_choices):
+        for index in range(num_points):
             picks[index]  # raises if the logits are not numbers
         times.append(time.perf_counter() - started)
     return statistics.median(times)

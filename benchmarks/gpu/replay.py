@@ -34,20 +34,20 @@ def record(exchanges: list[Exchange], tokenizer: Any, vocabulary: Vocabulary, ma
         assert grammar.matcher is not None
         reply = template.calls.format.forms[0].write([(name, arguments)])
         reply_ids = _tokenize(reply, grammar.matcher.copy(), vocabulary)
-        job = Job(prompt.token_ids, 2 * len(reply_ids), Sampling(0, seed=index), grammar.matcher, grammar.topic)
+        job = Job(prompt.token_ids, 2 * len(reply_ids), Sampling(0, seed=index), grammar.matcher, grammar.draft_key)
         recordings.append(Recording(job, reply_ids))
     return recordings
 
 
 def _tokenize(reply: str, matcher: Constraint, vocabulary: Vocabulary) -> list[int]:
     """The tokenizer's own split wherever the model picks, and the grammar's wherever it forces."""
-    token_ids = matcher.take_forced()
+    token_ids = matcher.jump_forward()
     while rest := reply.encode()[sum(len(vocabulary.spell(token_id)) for token_id in token_ids) :].decode():
         for name in vocabulary.control_ids:
             rest = rest.replace(name, vocabulary.alias(name))
         picked = vocabulary.encode(rest)[:1]
         matcher.consume(picked)
-        token_ids += picked + matcher.take_forced()
+        token_ids += picked + matcher.jump_forward()
     return [*token_ids, min(vocabulary.end_ids)]
 
 
@@ -68,8 +68,8 @@ class _ReplayedPicks:
         self._picks, self._batch, self._recordings = picks, batch, recordings
 
     def __getitem__(self, index: int) -> Pick:
-        choice = self._batch.choices[index]
-        recorded_id = self._recordings[choice.sampling.seed].reply_ids[choice.reply_index]
+        point = self._batch.sample_points[index]
+        recorded_id = self._recordings[point.sampling.seed].reply_ids[point.reply_index]
         return Pick(recorded_id, self._picks[index].logprobs)
 
 
@@ -79,7 +79,7 @@ class _UnforcedMatcher(Matcher):
     def copy(self) -> Matcher:
         return _UnforcedMatcher(self._inner.deep_copy())
 
-    def take_forced(self) -> list[int]:
+    def jump_forward(self) -> list[int]:
         return []
 
 

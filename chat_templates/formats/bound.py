@@ -1,12 +1,11 @@
 """A call format in one vocabulary: which of its markers are tokens, and the patterns that read its calls."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from chat_templates.formats.description import CALL_ID, CALL_ID_PATTERN, CallFormat, Choices, Form
+from chat_templates.formats.description import CALL_ID, CALL_ID_PATTERN, CallFormat, Form, Spellings
 from chat_templates.formats.markers import Marker
-from chat_templates.reply.text_stream import open_ending
 from decoding.vocabulary import Vocabulary
 
 
@@ -21,7 +20,7 @@ class FormPatterns(NamedTuple):
     no_calls: re.Pattern[bytes]  # from the opener
 
 
-class Calls:
+class BoundFormat:
     def __init__(self, call_format: CallFormat, vocabulary: Vocabulary) -> None:
         self.format = call_format
         self._vocabulary = vocabulary
@@ -46,10 +45,12 @@ class Calls:
                 )
 
     def _patterns(self, form: Form) -> FormPatterns:
-        def regex(choices: Choices) -> bytes:
+        def regex(spellings: Spellings) -> bytes:
             spelled = [
-                b"".join(CALL_ID_PATTERN.encode() if p is None else re.escape(p.spelling) for p in self.pieces(choice))
-                for choice in choices
+                b"".join(
+                    CALL_ID_PATTERN.encode() if p is None else re.escape(p.spelling) for p in self.pieces(spelling)
+                )
+                for spelling in spellings
             ]
             return b"(?:%b)" % b"|".join(spelled or [b"(?!)"])
 
@@ -62,24 +63,3 @@ class Calls:
             regex(form.openers) + regex(form.no_calls),
         )
         return FormPatterns(form, *map(re.compile, sources))
-
-
-class CallFinder:
-    """Finds where a call to one of some tools begins in free text."""
-
-    def __init__(self, calls: Calls, names: Iterable[str]) -> None:
-        form = calls.unmarked
-        self._marked = [opener.spelling for opener in calls.openers]
-        self._openers = [*self._marked, *(text.encode() for text in (form.openers if form else ()))]
-        self._opener = re.compile(b"|".join(map(re.escape, self._openers)))
-        self._names = tuple(form.name.format(name).encode() for name in names) if form else ()
-
-    def find(self, text: bytearray) -> tuple[int, bool]:
-        """Where the text ends that is surely no call, and whether a call surely begins there."""
-        for found in self._opener.finditer(text):
-            rest = text[found.end() :]
-            if found[0] in self._marked or rest.startswith(self._names):
-                return found.start(), True
-            if any(name.startswith(rest) for name in self._names):
-                return found.start(), False
-        return open_ending(bytes(text), self._openers), False

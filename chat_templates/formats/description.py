@@ -8,7 +8,7 @@ from chat_templates.formats.arguments.as_json import JSON
 from chat_templates.formats.arguments.syntax import Syntax
 
 # The texts that may stand at one place. The first is the one that we write ourselves.
-Choices = tuple[str, ...]
+Spellings = tuple[str, ...]
 # In a choice, stands for nine letters or digits.
 CALL_ID = "\0"
 CALL_ID_PATTERN = "[A-Za-z0-9]{9}"
@@ -21,15 +21,15 @@ class Form:
     In a list, a separator then leads to the next name, or a closer ends the list.
     """
 
-    openers: Choices
+    openers: Spellings
     name: str  # with {} for the tool's name, and whatever delimits it
-    before_name: Choices = ("",)
-    after_name: Choices = ("",)
+    before_name: Spellings = ("",)
+    after_name: Spellings = ("",)
     syntax: Syntax = JSON
-    after_arguments: Choices = ("",)
-    separators: Choices = ()
-    closers: Choices = ()
-    no_calls: Choices = ()  # after the opener, a list with nothing in it
+    after_arguments: Spellings = ("",)
+    separators: Spellings = ()
+    closers: Spellings = ()
+    no_calls: Spellings = ()  # after the opener, a list with nothing in it
     # Without a marker, an opener is ordinary text unless a declared name follows. At most one form of a format.
     has_marker: bool = True
 

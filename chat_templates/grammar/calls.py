@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from chat_templates.formats.bound import Calls
-from chat_templates.formats.description import CALL_ID_PATTERN, Choices, Form
+from chat_templates.formats.bound import BoundFormat
+from chat_templates.formats.description import CALL_ID_PATTERN, Form, Spellings
 from chat_templates.formats.markers import Marker
 from decoding.constraints.schema import Schema
 from decoding.constraints.writer import GrammarWriter
@@ -16,7 +16,9 @@ _JSON_LEXEME = re.compile(r'"\w+"(?:: )?|,?\s+|.')
 class CallGrammar:
     """Expressions for calls to some tools, in one grammar."""
 
-    def __init__(self, calls: Calls, writer: GrammarWriter, schemas: Mapping[str, Schema], is_parallel: bool) -> None:
+    def __init__(
+        self, calls: BoundFormat, writer: GrammarWriter, schemas: Mapping[str, Schema], is_parallel: bool
+    ) -> None:
         self._calls = calls
         self._writer = writer
         self._is_parallel = is_parallel
@@ -74,10 +76,10 @@ class CallGrammar:
         more = f"({self._one_of(form.separators)} {call})*" if form.separators and self._is_parallel else ""
         return writer.group(f"{self._one_of(form.before_name)} {call} {more} {self._one_of(form.closers)}")
 
-    def _one_of(self, choices: Choices) -> str:
+    def _one_of(self, spellings: Spellings) -> str:
         writer = self._writer
         options = [
             " ".join(writer.regex(CALL_ID_PATTERN) if p is None else p.write(writer) for p in self._calls.pieces(text))
-            for text in choices
+            for text in spellings
         ]
         return writer.group(" | ".join(options)) if len(options) > 1 else "".join(options)

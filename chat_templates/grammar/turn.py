@@ -13,13 +13,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from chat_templates.formats.bound import Calls
+from chat_templates.formats.bound import BoundFormat
 from chat_templates.formats.markers import Thinking
 from chat_templates.grammar.calls import CallGrammar
-from chat_templates.reply.runaways import stuck_tools
+from chat_templates.grammar.stuck_tools import stuck_tools
 from chat_templates.request import JsonAnswer, PatternAnswer, RequestError, Tool, ToolChoice, TurnRequest
 from decoding.constraints.constraint import Constraint, GrammarError
-from decoding.constraints.grammar_tool import FreeTextSchema
+from decoding.constraints.grammar_tool import GrammarToolSchema
 from decoding.constraints.schema import Schema, SchemaError
 from decoding.constraints.schema.notation import Notation
 from decoding.constraints.writer import GrammarWriter
@@ -39,13 +39,13 @@ class TurnGrammar:
     tool_schemas: dict[str, Schema]  # of the tools that may be called
     answer_schema: Schema | None
     held_schemas: frozenset[Schema]  # wider in the mask than they are: nothing is sent before the check
-    topic: str  # equal for turns whose replies are likely to look alike
+    draft_key: str  # equal for turns whose replies are likely to look alike
 
 
 class GrammarCompiler:
     """May be called from several threads."""
 
-    def __init__(self, calls: Calls, new_writer: Callable[[], GrammarWriter]) -> None:
+    def __init__(self, calls: BoundFormat, new_writer: Callable[[], GrammarWriter]) -> None:
         self._calls = calls
         self._new_writer = new_writer
         self._cache: OrderedDict[tuple[Any, ...], TurnGrammar] = OrderedDict()
@@ -54,24 +54,24 @@ class GrammarCompiler:
     def compile(self, request: TurnRequest, thinking: Thinking | None) -> TurnGrammar:
         # As JSON, which keeps the order of keys and tells true from 1.
         tools = [(tool.name, tool.parameters, tool.is_strict, tool.input_grammar) for tool in request.tools]
-        topic = hashlib.sha256(json.dumps([tools, request.answer and vars(request.answer)]).encode()).hexdigest()
+        draft_key = hashlib.sha256(json.dumps([tools, request.answer and vars(request.answer)]).encode()).hexdigest()
         request = replace(request, tool_choice=_without_stuck_tools(request))
-        key = (topic, request.tool_choice, thinking)
+        key = (draft_key, request.tool_choice, thinking)
         with self._lock:
             if key in self._cache:
                 self._cache.move_to_end(key)
                 return self._cache[key]
-        grammar = self._compile(request, thinking, topic)
+        grammar = self._compile(request, thinking, draft_key)
         with self._lock:
             self._cache[key] = grammar
             if len(self._cache) > _MAX_CACHED_GRAMMARS:
                 self._cache.popitem(last=False)
         return grammar
 
-    def _compile(self, request: TurnRequest, thinking: Thinking | None, topic: str) -> TurnGrammar:
+    def _compile(self, request: TurnRequest, thinking: Thinking | None, draft_key: str) -> TurnGrammar:
         tool_schemas = _callable_tools(request, self._calls.notations)
         if not request.tools and request.answer is None:
-            return TurnGrammar(None, {}, None, frozenset(), topic)
+            return TurnGrammar(None, {}, None, frozenset(), draft_key)
         if tool_schemas and isinstance(request.answer, PatternAnswer):
             raise RequestError(f"A {request.answer.kind} constraint cannot be combined with tool calls.", "answer")
         writer = self._new_writer()
@@ -97,7 +97,7 @@ class GrammarCompiler:
             message = f"The constraint does not compile: {error}"
             raise RequestError(message, "tools" if tool_schemas else "answer") from None
         held = frozenset(schema for schema in schemas if not writer.enforces(schema))
-        return TurnGrammar(matcher, tool_schemas, answer_schema, held, topic)
+        return TurnGrammar(matcher, tool_schemas, answer_schema, held, draft_key)
 
     def _body(self, writer: GrammarWriter, choice: ToolChoice, schemas: dict[str, Schema], answer: str | None) -> str:
         if not schemas:
@@ -143,7 +143,7 @@ def _callable_tools(request: TurnRequest, notations: tuple[Notation, ...]) -> di
 def _tool_schema(tool: Tool, index: int, notations: tuple[Notation, ...]) -> Schema:
     try:
         if tool.input_grammar is not None:
-            return FreeTextSchema(tool.parameters, tool.input_grammar, notations)
+            return GrammarToolSchema(tool.parameters, tool.input_grammar, notations)
         schema = Schema(tool.parameters, arguments=True, ordered=tool.is_strict, notations=notations)
     except (SchemaError, GrammarError) as error:
         raise RequestError(f"Invalid schema for tool '{tool.name}': {error}", "tools", index=index) from None

@@ -5,9 +5,7 @@ import json
 import math
 from typing import Any
 
-from pydantic_core import from_json
-
-from chat_templates.request import JsonAnswer, Message, Tool, TurnRequest
+from chat_templates.request import JsonAnswer, Message, Tool, TurnRequest, decode_arguments
 
 Json = dict[str, Any]
 
@@ -66,14 +64,3 @@ def _as_dict(message: Message) -> Json:
     if message.role == "tool":
         fields["tool_call_id"] = message.call_id
     return fields
-
-
-def decode_arguments(arguments: str) -> Json:
-    """Templates need a mapping. Arguments that are not one stay visible, so that the model can correct them."""
-    try:
-        decoded = from_json(arguments.strip() or "{}")
-    except ValueError:
-        decoded = arguments
-    if decoded is None:
-        return {}
-    return decoded if isinstance(decoded, dict) else {"invalid_arguments": arguments}

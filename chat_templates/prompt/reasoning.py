@@ -3,16 +3,10 @@
 from chat_templates.formats.markers import Marker, Thinking
 from chat_templates.prompt.messages import Json
 from chat_templates.prompt.template_probes import EFFORTS
-from chat_templates.request import TurnRequest
+from chat_templates.request import TurnRequest, thinking_budget
 from decoding.vocabulary import Vocabulary
 
 _TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"), ("<|channel>", "<channel|>"))
-
-
-def thinking_budget(request: TurnRequest) -> int | None:
-    """The most tokens of reasoning. Templates that have no switch for it are held to 0 all the same."""
-    is_off = not request.template_options.get("enable_thinking", request.reasoning_effort != "none")
-    return 0 if is_off else request.thinking_budget
 
 
 def reasoning_options(request: TurnRequest, known_efforts: tuple[str, ...]) -> Json:

@@ -9,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from chat_templates.formats.bound import Calls
+from chat_templates.formats.bound import BoundFormat
 from chat_templates.formats.markers import Thinking
 from chat_templates.prompt.escaping import Escaper
 from chat_templates.prompt.messages import Json, template_messages, template_tools
@@ -63,7 +63,7 @@ class ChatTemplate:
         opening = reply_opening(self._probe)
         is_needed = not self._reasoning.markers and opening.endswith(tuple(vocabulary.control_ids))
         self._reply_opening = opening if is_needed else ""
-        self.calls = Calls(self._traits.call_format, vocabulary)
+        self.calls = BoundFormat(self._traits.call_format, vocabulary)
         prompt = "the template's own prompt" if self._traits.shows_tools else "the built-in prompt"
         self.description = f"{self.calls.format.name} calls, through {prompt}"
 

@@ -26,7 +26,7 @@ def _calling(*names: str, text: str = "") -> Json:
 
 
 @dataclass(frozen=True)
-class Traits:
+class TemplateTraits:
     call_format: CallFormat
     form: Form  # in which we write past calls, where the template cannot
     shows_tools: bool  # and asks for calls in this format
@@ -41,7 +41,7 @@ class Traits:
     efforts: tuple[str, ...]  # the values of `reasoning_effort` that it takes
 
 
-def find_traits(probe: Probe, source: str, format_name: str | None) -> Traits:
+def find_traits(probe: Probe, source: str, format_name: str | None) -> TemplateTraits:
     with_call = probe([_USER, _calling(_NAME), _RESULT], _TOOLS, {})
     knows_tools = "probe_description" in with_call
     spoken = _spoken_form(with_call) if knows_tools else None
@@ -55,7 +55,7 @@ def find_traits(probe: Probe, source: str, format_name: str | None) -> Traits:
         return shows(text, *messages) and shows(text, *messages, tools=None)
 
     drops_lone_system = bool(lone := probe([_SYSTEM], None, {})) and "probe_system" not in lone
-    return Traits(
+    return TemplateTraits(
         call_format,
         form or call_format.forms[0],
         shows_tools=form is not None,

@@ -7,13 +7,15 @@ import hashlib
 
 from chat_templates.formats.arguments.as_json import write_json
 from chat_templates.prompt.messages import Json
-from chat_templates.prompt.template_probes import Traits
+from chat_templates.prompt.template_probes import TemplateTraits
 
 # Stands for a turn that a template insists on. Some refuse an empty one.
 _FILLER = "..."
 
 
-def fitted(messages: list[Json], tools: list[Json] | None, traits: Traits) -> tuple[list[Json], list[Json] | None]:
+def fitted(
+    messages: list[Json], tools: list[Json] | None, traits: TemplateTraits
+) -> tuple[list[Json], list[Json] | None]:
     """Whatever the template would drop is written into a message that it shows."""
     if tools and not traits.shows_tools:
         example = traits.form.write([("tool_name", {"parameter_name": "its value"})])
@@ -73,12 +75,12 @@ def regularized(messages: list[Json]) -> list[Json]:
     return list(map(_merged, turns))
 
 
-def _is_shown_whole(message: Json, traits: Traits) -> bool:
+def _is_shown_whole(message: Json, traits: TemplateTraits) -> bool:
     shows_all_calls = traits.shows_calls and (traits.shows_parallel_calls or len(message["tool_calls"]) == 1)
     return shows_all_calls and (traits.shows_text_beside_calls or not message["content"].strip())
 
 
-def _with_written_calls(message: Json, traits: Traits) -> Json:
+def _with_written_calls(message: Json, traits: TemplateTraits) -> Json:
     calls = traits.form.write([(c["function"]["name"], c["function"]["arguments"]) for c in message["tool_calls"]])
     rest = {key: value for key, value in message.items() if key != "tool_calls"}
     return rest | {"content": "\n".join(filter(None, [message["content"].strip(), calls]))}

@@ -6,9 +6,10 @@ from string import whitespace
 from chat_templates.events import CallArguments, CallStart, Event, Reasoning, Text
 from chat_templates.formats.arguments.as_json import JsonReader
 from chat_templates.formats.arguments.syntax import Reader
-from chat_templates.formats.bound import CallFinder, Calls, FormPatterns
+from chat_templates.formats.bound import BoundFormat, FormPatterns
 from chat_templates.formats.markers import Thinking
 from chat_templates.grammar.turn import TurnGrammar
+from chat_templates.reply.call_finder import CallFinder
 from chat_templates.reply.check_error import CheckError
 from chat_templates.reply.runaways import RunawayWatcher
 from chat_templates.reply.text_stream import TextStream, open_ending
@@ -32,7 +33,7 @@ class TurnParser:
         request: TurnRequest,
         grammar: TurnGrammar,
         thinking: Thinking | None,
-        calls: Calls,
+        calls: BoundFormat,
         vocabulary: Vocabulary,
     ) -> None:
         self._request = request

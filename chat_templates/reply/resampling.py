@@ -4,7 +4,7 @@ import bisect
 import itertools
 from collections import Counter
 
-from decoding.constraints.banned_texts import END, Avoiding
+from decoding.constraints.banned_texts import END, BannedTexts
 from decoding.constraints.constraint import Constraint
 from decoding.vocabulary import Vocabulary
 
@@ -39,7 +39,7 @@ class Resampler:
             kept, inner = text[: offsets[num_kept]], self._start.copy()
             inner.consume(token_ids[:num_kept])
             bans = frozenset(b[len(kept) :] for b in {*self._bans, ban} if b.startswith(kept))
-            constraint = Avoiding(inner, bans, self._vocabulary)
+            constraint = BannedTexts(inner, bans, self._vocabulary)
             if constraint.is_dead_end:
                 return None
             self._bans.add(ban)

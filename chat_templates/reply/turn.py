@@ -7,15 +7,14 @@ from dataclasses import replace
 from functools import partial
 
 from chat_templates.events import Event, TurnEnd
-from chat_templates.formats.bound import Calls
+from chat_templates.formats.bound import BoundFormat
 from chat_templates.formats.markers import Thinking
 from chat_templates.grammar.turn import TurnGrammar
-from chat_templates.prompt.reasoning import thinking_budget
 from chat_templates.reply.check_error import CheckError
 from chat_templates.reply.logprobs import TokenReporter
 from chat_templates.reply.parser import TurnParser
 from chat_templates.reply.resampling import Resampler
-from chat_templates.request import TurnRequest
+from chat_templates.request import TurnRequest, thinking_budget
 from decoding.job import FinishReason, Job, Output
 from decoding.vocabulary import Vocabulary
 
@@ -27,7 +26,7 @@ class Turn:
         request: TurnRequest,
         grammar: TurnGrammar,
         thinking: Thinking | None,
-        calls: Calls,
+        calls: BoundFormat,
         vocabulary: Vocabulary,
     ) -> None:
         self._num_top_logprobs = job.sampling.num_top_logprobs

@@ -7,7 +7,7 @@ from decoding.vocabulary import Vocabulary
 END = b"\xff"
 
 
-class Avoiding:
+class BannedTexts:
     """Admits what the inner constraint admits, except what begins with a banned text.
 
     Bans are on bytes, so no other spelling in tokens gets around them. A token is also masked if all that
@@ -26,8 +26,8 @@ class Avoiding:
         self._vocabulary = vocabulary
         self._dead_ends = {} if dead_ends is None else dead_ends  # shared by copies; the bans left name the place
 
-    def copy(self) -> "Avoiding":
-        return Avoiding(self._inner.copy(), self._bans, self._vocabulary, self._dead_ends)
+    def copy(self) -> "BannedTexts":
+        return BannedTexts(self._inner.copy(), self._bans, self._vocabulary, self._dead_ends)
 
     def allows(self, token_id: int) -> bool:
         return self._inner.allows(token_id) and not (self._bans and self._is_banned(token_id))
@@ -44,8 +44,8 @@ class Avoiding:
         self._inner.consume(token_ids)
         self._follow(token_ids)
 
-    def take_forced(self) -> list[int]:
-        forced = self._inner.take_forced()
+    def jump_forward(self) -> list[int]:
+        forced = self._inner.jump_forward()
         self._follow(forced)
         return forced
 
@@ -57,7 +57,7 @@ class Avoiding:
     def is_dead_end(self) -> bool:
         if self._bans and self._bans not in self._dead_ends:
             ahead = self.copy()
-            ahead.take_forced()
+            ahead.jump_forward()
             if b"" in ahead._bans or ahead.is_finished:
                 self._dead_ends[self._bans] = bool(ahead._bans & {b"", END})
             else:

@@ -19,7 +19,7 @@ class Constraint(Protocol):
 
     def consume(self, token_ids: list[int]) -> None: ...
 
-    def take_forced(self) -> list[int]:
+    def jump_forward(self) -> list[int]:
         """Consume and return the tokens that must come next. A tail that could merge with more text stays."""
 
     @property

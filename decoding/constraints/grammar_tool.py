@@ -14,7 +14,7 @@ _OPENING = re.compile(rb'\{\s*"input": "')
 _CHARACTER = re.compile(rb"\\u[dD][89abAB]..\\u....|\\u....|\\.|[^\x80-\xbf][\x80-\xbf]*", re.DOTALL)
 
 
-class FreeTextSchema(Schema):
+class GrammarToolSchema(Schema):
     """An object with the one string `input`. No mask reaches through JSON's escapes: the check has the grammar."""
 
     def __init__(self, document: dict[str, Any], grammar: str, notations: Iterable[Notation]) -> None:

@@ -3,18 +3,19 @@
 import contextlib
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from decoding.batch import Batch, DeviceLostError, Runner
 from decoding.constraints.constraint import GrammarError
-from decoding.engine.drafts.drafter import MAX_DRAFT_TOKENS, Fork, draft
-from decoding.engine.drafts.ngram_guesser import Guesser
-from decoding.engine.drafts.ngram_tables import Experience
+from decoding.engine.drafts.drafter import MAX_DRAFT_TOKENS, DraftPoint, draft
+from decoding.engine.drafts.ngram_guesser import NgramGuesser
+from decoding.engine.drafts.ngram_tables import NgramTables
 from decoding.engine.drafts.step_cost import StepCost
 from decoding.engine.pages import PagePool
 from decoding.engine.scheduler import Scheduler
 from decoding.engine.sequence import Sequence
-from decoding.engine.sequence_step import Part
+from decoding.engine.sequence_step import SequenceStep
+from decoding.engine.stats import EngineCounts, EngineStats
 from decoding.job import Job, Output
 from decoding.vocabulary import Vocabulary
 
@@ -27,15 +28,6 @@ class EngineSettings:
     max_step_tokens: int = 256
     uses_drafts: bool = True
     caches_prefixes: bool = True
-
-
-@dataclass
-class EngineCounts:
-    steps: int = 0
-    computed_tokens: int = 0
-    drafted_tokens: int = 0
-    accepted_tokens: int = 0  # of the drafted ones
-    reply_tokens: int = 0
 
 
 class Engine:
@@ -53,15 +45,21 @@ class Engine:
         self.scheduler = Scheduler(self.pool, max_running, settings.max_step_tokens)
         self.counts = EngineCounts()
         self.max_length = runner.num_pages * runner.page_size
-        self._experience = Experience(vocabulary)
+        self._tables = NgramTables(vocabulary)
         self.cost = StepCost()
         self._sequences: dict[int, Sequence] = {}
-        self._guessers: dict[int, Guesser] = {}
+        self._guessers: dict[int, NgramGuesser] = {}
         self._outputs: list[Output] = []
 
     @property
     def has_work(self) -> bool:
         return bool(self._sequences or self._outputs)
+
+    def stats(self) -> EngineStats:
+        """May be called from any thread. It takes no lock, so the figures can be a step apart."""
+        scheduler, usage = self.scheduler, 1 - self.pool.num_available / self.pool.num_pages
+        num_running, num_waiting = len(scheduler.running), len(scheduler.waiting)
+        return EngineStats(num_running, num_waiting, usage, scheduler.num_preemptions, replace(self.counts))
 
     def add(self, job_id: int, job: Job) -> None:
         try:
@@ -84,61 +82,61 @@ class Engine:
 
     def step(self) -> list[Output]:
         started = time.perf_counter()
-        if parts := self._plan():
-            self._run(parts, started)
+        if sequence_steps := self._plan():
+            self._run(sequence_steps, started)
         outputs, self._outputs = self._outputs, []
         return outputs
 
-    def _plan(self) -> list[Part]:
+    def _plan(self) -> list[SequenceStep]:
         planned = self.scheduler.schedule()
         spare_tokens = self.settings.max_step_tokens - sum(stop - s.num_computed for s, stop in planned)
-        parts = []
+        sequence_steps = []
         for index, (sequence, stop) in enumerate(planned):
-            forks: list[Fork] = []
+            points: list[DraftPoint] = []
             drafted_ids: list[int] = []
             if stop == len(sequence.token_ids):
                 fair_share = 2 * spare_tokens // (len(planned) - index + 1)
-                forks, drafted_ids = self._draft(sequence, fair_share, self.cost.fixed_in_tokens / len(planned))
+                points, drafted_ids = self._draft(sequence, fair_share, self.cost.fixed_in_tokens / len(planned))
                 spare_tokens -= len(drafted_ids)
                 self.counts.drafted_tokens += len(drafted_ids)
-            parts.append(Part(sequence, stop, forks, drafted_ids))
-        return parts
+            sequence_steps.append(SequenceStep(sequence, stop, points, drafted_ids))
+        return sequence_steps
 
-    def _draft(self, sequence: Sequence, max_tokens: int, step_cost: float) -> tuple[list[Fork], list[int]]:
+    def _draft(self, sequence: Sequence, max_tokens: int, step_cost: float) -> tuple[list[DraftPoint], list[int]]:
         length = len(sequence.token_ids)
         # A wrong draft could not be taken out of a recurrent state again.
         if self.settings.uses_drafts and self._runner.max_states is None:
             if sequence.job_id not in self._guessers:
-                self._guessers[sequence.job_id] = Guesser(self._experience, sequence)
+                self._guessers[sequence.job_id] = NgramGuesser(self._tables, sequence)
             max_tokens = min(max_tokens, MAX_DRAFT_TOKENS, self.pool.capacity(sequence.table) - length)
             # A grammar that fails down a guessed path need not fail on the path that the model takes.
             with contextlib.suppress(GrammarError):
                 return draft(sequence, self._guessers[sequence.job_id], max_tokens, step_cost)
-        return [Fork(length, sequence.matcher)], []
+        return [DraftPoint(length, sequence.matcher)], []
 
-    def _run(self, parts: list[Part], started: float) -> None:
+    def _run(self, sequence_steps: list[SequenceStep], started: float) -> None:
         batch, num_rows = Batch([], []), 0
-        for part in parts:
-            num_rows += part.add_to(batch, num_rows)
+        for sequence_step in sequence_steps:
+            num_rows += sequence_step.add_to(batch, num_rows)
         try:
             picks = self._runner.run(batch)
         except DeviceLostError:
             raise
         except Exception as error:
             self.pool.clear_cache()  # it lists pages that this step should have filled
-            if len(parts) == 1:
-                self._fail(parts[0].sequence.job_id, error)
+            if len(sequence_steps) == 1:
+                self._fail(sequence_steps[0].sequence.job_id, error)
             else:
-                self.scheduler.isolate([part.sequence for part in parts])
+                self.scheduler.isolate([sequence_step.sequence for sequence_step in sequence_steps])
             return
-        for part in parts:
-            sequence = part.sequence
+        for sequence_step in sequence_steps:
+            sequence = sequence_step.sequence
             try:
-                output = part.settle(picks, self._guessers.get(sequence.job_id))
+                output = sequence_step.verify(picks, self._guessers.get(sequence.job_id))
             except Exception as error:
                 self._fail(sequence.job_id, error)
             else:
-                self.counts.accepted_tokens += sequence.num_computed - part.stop
+                self.counts.accepted_tokens += sequence.num_computed - sequence_step.stop
                 self.pool.publish(sequence.table, sequence.token_ids, sequence.num_computed)
                 if sequence.num_computed in self.scheduler.snapshot_positions(sequence):
                     self.pool.take_snapshot(sequence.table)

@@ -52,9 +52,9 @@ class PagePool:
     def num_available(self) -> int:
         return len(self._free) + len(self._idle)
 
-    def open(self, token_ids: list[int], max_reused: int, scope: str = "") -> PageTable | None:
+    def open(self, token_ids: list[int], max_reused: int, cache_scope: str = "") -> PageTable | None:
         """A table with room for the tokens, which starts with cached pages for up to `max_reused` of them."""
-        table, size, serials = PageTable(serial=scope), self.page_size, list[_Serial]()
+        table, size, serials = PageTable(serial=cache_scope), self.page_size, list[_Serial]()
         for start in range(0, max_reused - size + 1, size):
             found = self._cache.get((table.serial, tuple(token_ids[start : start + size])))
             if found is None:
@@ -65,7 +65,7 @@ class PagePool:
         table.num_shared_tokens = len(serials) * size
         while self.needs_snapshots and serials and table.serial not in self._snapshots:
             del table.page_ids[-1], serials[-1]
-            table.serial = serials[-1] if serials else scope
+            table.serial = serials[-1] if serials else cache_scope
         table.num_published = len(table.page_ids)
         num_idle_reused = sum(page_id in self._idle for page_id in table.page_ids)
         if self._num_missing(table, len(token_ids)) > self.num_available - num_idle_reused:
@@ -74,7 +74,7 @@ class PagePool:
             self._snapshots.move_to_end(table.serial)
             if (state := _copy(self._snapshots[table.serial])) is None:
                 self._snapshots.clear()
-                return self.open(token_ids, max_reused, scope)
+                return self.open(token_ids, max_reused, cache_scope)
             table.state = state
         for page_id in table.page_ids:
             self._idle.pop(page_id, None)

@@ -24,7 +24,7 @@ class Scheduler:
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []  # oldest first
         self.num_preemptions = 0
-        self._suspects: dict[Sequence, int] = {}  # with the number of tokens that each had when its step failed
+        self._isolated: dict[Sequence, int] = {}  # with the number of tokens that each had when its step failed
 
     def add(self, sequence: Sequence) -> None:
         self.waiting.append(sequence)
@@ -33,10 +33,10 @@ class Scheduler:
         """After a step has failed, compute each of its sequences again in steps of its own, to find the cause."""
         for sequence in reversed(sequences):
             self._preempt(sequence)
-            self._suspects[sequence] = len(sequence.token_ids)
+            self._isolated[sequence] = len(sequence.token_ids)
 
     def remove(self, sequence: Sequence) -> None:
-        self._suspects.pop(sequence, None)
+        self._isolated.pop(sequence, None)
         if sequence in self.running:
             self.running.remove(sequence)
             self._pool.shrink(sequence.table, 0)
@@ -50,12 +50,12 @@ class Scheduler:
         planned: list[tuple[Sequence, int]] = []
         # Shortest first: streams keep flowing beside a long prompt.
         queue = deque(sorted(self.running, key=lambda s: s.num_needed - s.num_computed))
-        self._suspects = {s: length for s, length in self._suspects.items() if len(s.token_ids) == length}
-        if self._suspects:
-            queue = deque(s for s in queue if s in self._suspects)
+        self._isolated = {s: length for s, length in self._isolated.items() if len(s.token_ids) == length}
+        if self._isolated:
+            queue = deque(s for s in queue if s in self._isolated)
         while (
             budget
-            and not (planned and self._suspects)
+            and not (planned and self._isolated)
             and (sequence := queue.popleft() if queue else self._admit(planned))
         ):
             stop = self._stop(sequence, budget, is_first=not planned, is_last=not queue)
@@ -64,7 +64,7 @@ class Scheduler:
             # Published before they are computed, so that requests which arrive together share one prefill.
             self._pool.publish(sequence.table, sequence.token_ids, stop)
         if not planned:  # no suspect has room until the others have run
-            self._suspects.clear()
+            self._isolated.clear()
         return planned
 
     def snapshot_positions(self, sequence: Sequence) -> tuple[int, ...]:
@@ -127,7 +127,7 @@ class Scheduler:
             return None
         sequence = self.waiting[0]
         # The token before the first unreported one is always computed, for its logits.
-        table = self._pool.open(sequence.token_ids, sequence.num_reported - 1, sequence.job.scope)
+        table = self._pool.open(sequence.token_ids, sequence.num_reported - 1, sequence.job.cache_scope)
         if table is None:
             return None
         sequence.table, sequence.num_computed = table, table.num_published * self._pool.page_size

@@ -10,7 +10,7 @@ from decoding.sampling import Logprobs
 
 
 @dataclass(slots=True)
-class Move:
+class Advance:
     """A picked token, the forced tokens behind it, and where they lead."""
 
     token_ids: list[int]
@@ -35,7 +35,7 @@ class Sequence:
         self.finish_reason: FinishReason | None = None
         self.num_steps = 0  # that picked tokens
         self._origins: list[Origin] = []  # of the tokens not yet reported
-        self.apply(self.move(job.matcher, [], len(self.token_ids)), "forced")
+        self.apply(self.advance(job.matcher, [], len(self.token_ids)), "forced")
 
     @property
     def num_needed(self) -> int:
@@ -46,7 +46,7 @@ class Sequence:
     def is_done(self) -> bool:
         return self.finish_reason is not None and self.num_reported == len(self.token_ids)
 
-    def move(self, matcher: Constraint | None, picked: list[int], position: int) -> Move:
+    def advance(self, matcher: Constraint | None, picked: list[int], position: int) -> Advance:
         """What follows from picking a token, or none, at this position. Drafts and real picks both use this."""
         token_ids = picked
         has_ended = bool(picked) and picked[0] in self.end_ids
@@ -55,19 +55,21 @@ class Sequence:
         elif not has_ended:
             matcher = matcher.copy()
             matcher.consume(picked)
-            token_ids = picked + matcher.take_forced()
+            token_ids = picked + matcher.jump_forward()
             if has_ended := matcher.is_finished:
                 token_ids.append(min(self.end_ids))
         room = self.max_length - position
         if has_ended and len(token_ids) <= room:
-            return Move(token_ids, matcher, "stop")
-        return Move(token_ids[:room], matcher, "length" if len(token_ids) >= room else None)
+            return Advance(token_ids, matcher, "stop")
+        return Advance(token_ids[:room], matcher, "length" if len(token_ids) >= room else None)
 
-    def apply(self, move: Move, first_kind: Literal["sampled", "forced", "drafted"]) -> None:
+    def apply(self, advance: Advance, first_kind: Literal["sampled", "forced", "drafted"]) -> None:
         if self.job.is_traced:
-            self._origins += [Origin("forced" if i else first_kind, self.num_steps) for i in range(len(move.token_ids))]
-        self.token_ids += move.token_ids
-        self.matcher, self.finish_reason = move.matcher, move.finish_reason
+            self._origins += [
+                Origin("forced" if i else first_kind, self.num_steps) for i in range(len(advance.token_ids))
+            ]
+        self.token_ids += advance.token_ids
+        self.matcher, self.finish_reason = advance.matcher, advance.finish_reason
 
     def report(self, logprobs: list[Logprobs]) -> Output | None:
         """The tokens not yet reported. Where logprobs are wanted, a token waits until it has them."""

@@ -9,9 +9,8 @@ from typing import Any
 
 from chat_templates.formats import FORMATS
 from server.config.limits import Limits
-from server.config.settings import ApiSettings
+from server.config.settings import ApiSettings, is_loopback
 from server.errors import StartError
-from server.http.auth import is_loopback
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from server.errors import ApiError
+from server.errors import BodyTooLargeError, LimitError
 
 # A value costs memory and time however short it is.
 _MIN_BYTES_PER_VALUE = 32
@@ -29,11 +29,11 @@ class Limits:
     def check_count(self, limit: str, count: int, param: str) -> None:
         if count > (most := getattr(self, limit)):
             flag = "--" + limit.replace("_", "-")
-            raise ApiError(400, f"'{param}' has {count}, and the limit is {most} ({flag}).", param)
+            raise LimitError(f"'{param}' has {count}, and the limit is {most} ({flag}).", param)
 
     def check_size(self, num_body_bytes: int) -> None:
         if num_body_bytes > self.max_body_bytes:
-            raise ApiError(413, f"The request body is larger than {self.max_body_bytes} bytes (--max-body-bytes).")
+            raise BodyTooLargeError(f"The request body is larger than {self.max_body_bytes} bytes (--max-body-bytes).")
 
     def check_body(self, data: Any) -> None:
         """Before validation, whose time would grow with the excess. The protocols share these names."""
@@ -46,11 +46,11 @@ class Limits:
         num_values, most = 0, max(self.max_body_bytes // _MIN_BYTES_PER_VALUE, 10_000)
         for _ in range(self.max_json_depth):
             if (num_values := num_values + sum(map(len, level))) > most:
-                raise ApiError(413, f"The request body has more than {most} values (--max-body-bytes).")
+                raise BodyTooLargeError(f"The request body has more than {most} values (--max-body-bytes).")
             members = (item for value in level for item in (value.values() if isinstance(value, dict) else value))
             if not (level := [item for item in members if isinstance(item, dict | list)]):
                 return
-        raise ApiError(400, f"The body nests deeper than {self.max_json_depth} levels (--max-json-depth).")
+        raise LimitError(f"The body nests deeper than {self.max_json_depth} levels (--max-json-depth).")
 
 
 _LIMITS_BY_LIST = {

@@ -1,9 +1,10 @@
 """What the command line tells the HTTP layer."""
 
+import ipaddress
 from dataclasses import dataclass, field
 
 from server.config.limits import Limits
-from server.errors import ApiError
+from server.errors import UnknownModelError
 
 
 @dataclass(frozen=True)
@@ -23,4 +24,11 @@ class ApiSettings:
         if self.accepts_any_model or name is None:
             return self.model_names[0]
         served = ", ".join(self.model_names)
-        raise ApiError(404, f"The model '{name}' does not exist. Served here: {served}.", "model", "model_not_found")
+        raise UnknownModelError(f"The model '{name}' does not exist. Served here: {served}.")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

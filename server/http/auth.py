@@ -1,23 +1,15 @@
 """Who may use the server."""
 
-import ipaddress
 import secrets
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 
-from server.config.settings import ApiSettings
-from server.errors import ApiError
+from server.config.settings import ApiSettings, is_loopback
+from server.http.errors import ApiError
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
-def check_access(headers: Headers, settings: ApiSettings, needs_key: bool = True) -> str:
+def authenticate(headers: Headers, settings: ApiSettings, needs_key: bool = True) -> str:
     """Returns the request's scope, which tells keys apart without revealing them."""
     if settings.api_keys:
         return str(_key_index(headers, settings.api_keys)) if needs_key else ""

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
 from server.config.limits import Limits
-from server.errors import ApiError
+from server.http.errors import ApiError
 
 # A larger body is parsed on a thread, so that it does not hold up the streams.
 _MAX_INLINE_BYTES = 2**18

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 
 from chat_templates.request import RequestError
 from decoding.constraints.constraint import GrammarError
-from decoding.model.eager.sampler import SamplingError
-from server.errors import ApiError
+from decoding.sampling import SamplingError
+from server.errors import BodyTooLargeError, LimitError, ReplyTimeoutError, UnknownModelError
+from server.http.errors import ApiError
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +33,14 @@ def as_api_error(error: Exception, params: Params | None = None) -> ApiError:
             subject = error.subject if error.index is None else "schema"
             param = (params or {}).get(subject, error.subject).format(error.index)
             return ApiError(400, str(error), param, error.code)
+        case LimitError():
+            return ApiError(400, str(error), error.param)
+        case UnknownModelError():
+            return ApiError(404, str(error), "model", "model_not_found")
+        case ReplyTimeoutError():
+            return ApiError(408, str(error), code=error.code)
+        case BodyTooLargeError():
+            return ApiError(413, str(error))
         case GrammarError():  # not a 5xx: clients would retry what fails the same way each time
             return ApiError(400, f"The constraint cannot be enforced: {error}")
         case SamplingError():

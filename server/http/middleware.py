@@ -3,40 +3,46 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable, Collection
 
-from fastapi.responses import JSONResponse
 from sse_starlette.sse import SendTimeoutError
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from server.config.settings import ApiSettings
-from server.errors import ApiError
-from server.http.auth import check_access
-from server.http.error_mapping import as_api_error
-from server.http.request_log import Visit
-from server.playground import STATIC_FILES
-from server.protocols.anthropic import errors as anthropic_errors
-from server.protocols.openai import errors as openai_errors
+from server.http.auth import authenticate
+from server.http.errors import ApiError
+from server.http.request_log import RequestLog
 
 logger = logging.getLogger(__name__)
 
 # The open requests' bodies together may be this many times as large as one.
 _MAX_FULL_BODIES = 16
-_ERROR_HEADERS = {503: {"Retry-After": "1"}, 408: {"x-should-retry": "false"}}
 
 
-def guarded(app: ASGIApp, settings: ApiSettings) -> ASGIApp:
+# From a request's path and an error to the reply.
+ErrorResponder = Callable[[str, Exception], Response]
+
+
+def with_middleware(
+    app: ASGIApp, settings: ApiSettings, error_response: ErrorResponder, keyless_paths: Collection[str]
+) -> ASGIApp:
     """CORS goes outside the gate, as a browser's preflight request has no key."""
-    app = _Gate(app, settings)
+    app = _RequestMiddleware(app, settings, error_response, keyless_paths)
     if origins := settings.allowed_origins:
         return CORSMiddleware(app, origins, ["GET", "POST"], allow_headers=["*"], expose_headers=["x-request-id"])
     return app
 
 
-class _Gate:
-    def __init__(self, app: ASGIApp, settings: ApiSettings) -> None:
+class _RequestMiddleware:
+    def __init__(
+        self, app: ASGIApp, settings: ApiSettings, error_response: ErrorResponder, keyless_paths: Collection[str]
+    ) -> None:
+        self._error_response = error_response
+        self._keyless_paths = keyless_paths
         self._app = app
         self._settings = settings
         self._num_open = 0
@@ -46,36 +52,45 @@ class _Gate:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        visit = scope["visit"] = Visit()
+        request_log = scope["request_log"] = RequestLog()
         started, has_begun = time.perf_counter(), False
 
         async def send_with_id(message: Message) -> None:
             nonlocal has_begun
             if message["type"] == "http.response.start":
-                has_begun, visit.status = True, message["status"]
-                MutableHeaders(scope=message).setdefault("x-request-id", visit.id)
+                has_begun, request_log.status = True, message["status"]
+                MutableHeaders(scope=message).setdefault("x-request-id", request_log.id)
             await send(message)
 
         try:
             if scope["path"] != "/health":
-                visit.scope = check_access(Headers(scope=scope), self._settings, scope["path"] not in STATIC_FILES)
+                request_log.cache_scope = authenticate(
+                    Headers(scope=scope), self._settings, scope["path"] not in self._keyless_paths
+                )
             await (self._admit if scope["method"] == "POST" else self._app)(scope, receive, send_with_id)
         except ClientDisconnect:
             pass
         except SendTimeoutError:
-            visit.facts["error"] = "client_stalled"
+            request_log.facts["error"] = "client_stalled"
         except Exception as error:
             if has_begun:
                 raise
-            await error_response(scope["path"], error)(scope, receive, send_with_id)
+            await self._error_response(scope["path"], error)(scope, receive, send_with_id)
         finally:
             # The route's own pattern: the path is the client's text.
             route = getattr(scope.get("route"), "path", "-")
-            facts = "".join(f" {name}={value}" for name, value in visit.facts.items())
-            level = logging.DEBUG if route in ("/health", "/metrics") and visit.status == 200 else logging.INFO
+            facts = "".join(f" {name}={value}" for name, value in request_log.facts.items())
+            level = logging.DEBUG if route in ("/health", "/metrics") and request_log.status == 200 else logging.INFO
             milliseconds = (time.perf_counter() - started) * 1000
             logger.log(
-                level, "%s %s %s %d %.0fms%s", visit.id, scope["method"], route, visit.status, milliseconds, facts
+                level,
+                "%s %s %s %d %.0fms%s",
+                request_log.id,
+                scope["method"],
+                route,
+                request_log.status,
+                milliseconds,
+                facts,
             )
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -109,9 +124,3 @@ class _Gate:
         finally:
             self._num_open -= 1
             self._num_body_bytes -= num_bytes
-
-
-def error_response(path: str, error: Exception) -> JSONResponse:
-    api_error = as_api_error(error)
-    protocol = anthropic_errors if path.startswith("/v1/messages") else openai_errors
-    return JSONResponse(protocol.error_body(api_error), api_error.status, _ERROR_HEADERS.get(api_error.status))

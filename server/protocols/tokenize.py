@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from server.config.settings import ApiSettings
 from server.http.body import read_body, takes
 from server.http.error_mapping import api_errors
-from server.protocols.common.fields import Wire
+from server.protocols.common.fields import RequestModel
 from server.protocols.openai.chat_request import ChatMessage, ChatRequest
 from server.protocols.openai.chat_translate import CHAT_PARAMS, turn_request
 from server.service.turns import TurnService
@@ -25,7 +25,7 @@ class TokenizeRequest(ChatRequest):
         return self
 
 
-class DetokenizeRequest(Wire):
+class DetokenizeRequest(RequestModel):
     tokens: list[int] = Field(max_length=2**20)
 
 

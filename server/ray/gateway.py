@@ -12,8 +12,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from server.config.settings import ApiSettings
-from server.errors import ApiError
-from server.http.middleware import error_response, guarded
+from server.http.errors import ApiError
+from server.http.middleware import with_middleware
+from server.playground import STATIC_FILES
+from server.protocols.errors import error_response
 from server.ray.affinity import affinity
 
 _SCOPE_KEYS = ("type", "http_version", "method", "scheme", "path", "query_string", "headers")
@@ -33,7 +35,7 @@ class Gateway:
     def __init__(self, replicas: Any, settings: ApiSettings) -> None:
         self._replicas = replicas.options(stream=True)
         # Each replica has a gate too. This one keeps strangers' bodies, and too many bodies, out of memory.
-        self._app = guarded(self._forward, settings)
+        self._app = with_middleware(self._forward, settings, error_response, STATIC_FILES)
 
     async def __call__(self, request: Request) -> Response:
         if request.scope["path"] != "/health":

@@ -1,20 +1,20 @@
 """Prometheus metrics, under vLLM's names where it has one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from chat_templates.events import TurnEnd
-from decoding.engine.engine import Engine
+from decoding.engine.stats import EngineStats
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 
 class Metrics(Collector):
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, read_stats: Callable[[], EngineStats]) -> None:
+        self._read_stats = read_stats
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
@@ -47,12 +47,12 @@ class Metrics(Collector):
         self._reply_time.observe(seconds)
 
     def collect(self) -> Iterator[Metric]:
-        """Reads the engine's numbers as they stand, without a lock: each is whole by itself."""
-        scheduler, pool, counts = self._engine.scheduler, self._engine.pool, self._engine.counts
+        stats = self._read_stats()
+        counts = stats.counts
         for name, meaning, value in (
-            ("num_requests_running", "Replies in the engine's steps.", len(scheduler.running)),
-            ("num_requests_waiting", "Replies in the queue.", len(scheduler.waiting)),
-            ("kv_cache_usage_perc", "Share of the KV pool that replies hold.", 1 - pool.num_available / pool.num_pages),
+            ("num_requests_running", "Replies in the engine's steps.", stats.num_running),
+            ("num_requests_waiting", "Replies in the queue.", stats.num_waiting),
+            ("kv_cache_usage_perc", "Share of the KV pool that replies hold.", stats.kv_cache_usage),
         ):
             yield GaugeMetricFamily(f"tooljig_{name}", meaning, value)
         for name, meaning, value in (
@@ -60,6 +60,6 @@ class Metrics(Collector):
             ("generation_tokens", "Reply tokens. Over steps, that is tokens per step.", counts.reply_tokens),
             ("drafted_tokens", "Tokens computed on a guess.", counts.drafted_tokens),
             ("accepted_draft_tokens", "Of those, the right ones.", counts.accepted_tokens),
-            ("num_preemptions", "Replies that gave up their pages.", scheduler.num_preemptions),
+            ("num_preemptions", "Replies that gave up their pages.", stats.num_preemptions),
         ):
             yield CounterMetricFamily(f"tooljig_{name}", meaning, value)

@@ -24,7 +24,7 @@ _NUM_THREADS = 32
 
 
 @dataclass(frozen=True)
-class Generation:
+class GenerationSettings:
     """How to generate a turn."""
 
     sampling: Mapping[str, Any] = field(default_factory=dict)  # fields of Sampling; the rest are the model's
@@ -66,10 +66,10 @@ class Preparer:
         self._compiler = GrammarCompiler(template.calls, writer_factory(grammar_engine, vocabulary))
         self._threads = ThreadPoolExecutor(_NUM_THREADS, "prepare")
 
-    async def prepare(self, request: TurnRequest, generation: Generation, scope: str) -> PreparedTurn:
+    async def prepare(self, request: TurnRequest, generation: GenerationSettings, cache_scope: str) -> PreparedTurn:
         self.limits.check_count("max_tools", len(request.tools), "tools")
         self.limits.check_count("max_n", generation.num_choices * (len(generation.raw_prompts) or 1), "n")
-        return await self.off_loop(self._prepare, request, generation, scope)
+        return await self.off_loop(self._prepare, request, generation, cache_scope)
 
     async def off_loop(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """On a thread of its own, so that a slow schema or a long prompt stalls no other request."""
@@ -81,7 +81,7 @@ class Preparer:
             raise RequestError(f"{unknown[0]} is not a token id: this model's are 0 to {last_id}.", subject)
         return token_ids
 
-    def _prepare(self, request: TurnRequest, generation: Generation, scope: str) -> PreparedTurn:
+    def _prepare(self, request: TurnRequest, generation: GenerationSettings, cache_scope: str) -> PreparedTurn:
         sampling = replace(self._default_sampling, **{"seed": secrets.randbits(64), **generation.sampling})
         self.check_token_ids(list(sampling.logit_bias), "logit_bias")
         raw_prompts = [Prompt(self._raw_ids(raw), None) for raw in generation.raw_prompts]
@@ -99,10 +99,10 @@ class Preparer:
                 # Far apart, so that the second choice of seed 1 is not the first choice of seed 2.
                 replace(sampling, seed=sampling.seed + index * 0xD1B54A32D192ED03),
                 grammar.matcher,
-                grammar.topic,
+                grammar.draft_key,
                 generation.min_tokens,
                 generation.ignore_end and grammar.matcher is None,
-                scope,
+                cache_scope,
                 generation.is_traced,
             )
             for prompt in prompts

@@ -10,7 +10,7 @@ from chat_templates.reply.turn import Turn
 from decoding.engine.engine import Engine
 from decoding.engine.worker import Worker
 from decoding.job import Job
-from server.errors import ApiError
+from server.errors import LimitError, ReplyTimeoutError
 from server.service.engine_client import EngineClient
 from server.service.metrics import Metrics
 from server.service.prepare import PreparedTurn, Preparer
@@ -20,7 +20,7 @@ class TurnService:
     def __init__(self, engine: Engine, preparer: Preparer) -> None:
         self.engine = EngineClient(Worker(engine))
         self.preparer = preparer
-        self.metrics = Metrics(engine)
+        self.metrics = Metrics(engine.stats)
         # One request's choices take a quarter of the engine's slots at most, so that a large `n` blocks nobody.
         self._max_choices_at_once = max(engine.settings.max_num_seqs // 4, 1)
 
@@ -38,13 +38,13 @@ class TurnService:
                         # This bounds the memory of a whole reply, and of a stream whose reader lags.
                         room -= len(events) + sum(len(e.top) for e in events if isinstance(e, TokenScore))
                         if room < 0:
-                            raise ApiError(
-                                400, "The reply is too large (--max-reply-tokens); lower 'n' or 'top_logprobs'."
+                            raise LimitError(
+                                "The reply is too large (--max-reply-tokens); lower 'n' or 'top_logprobs'."
                             )
                         queue.put_nowait((index, events))
             except TimeoutError:
                 message = f"The reply took longer than {timeout_s} s (--request-timeout)."
-                queue.put_nowait(ApiError(408, message, code="timeout"))
+                queue.put_nowait(ReplyTimeoutError(message))
             except Exception as error:
                 queue.put_nowait(error)
 

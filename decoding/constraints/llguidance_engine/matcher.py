@@ -44,7 +44,7 @@ class Matcher:
         if not self._inner.consume_tokens(token_ids):
             self._raise_if_failed()
 
-    def take_forced(self) -> list[int]:
+    def jump_forward(self) -> list[int]:
         forced = self._inner.compute_ff_tokens()
         if forced:
             self.consume(forced)

@@ -61,7 +61,7 @@ class IndexMatcher:
             is_control = token_id in self._tables.control_ids
             self._recent_ids = [] if is_control else [*self._recent_ids, token_id][-_NUM_RECENT_TOKENS:]
 
-    def take_forced(self) -> list[int]:
+    def jump_forward(self) -> list[int]:
         tables, vocabulary = self._tables, self._tables.vocabulary
         state, text = self._state, bytearray()
         while len(ways := tables.ways_on(state)) == 1 and ways[0] not in tables.control_ids:
@@ -72,7 +72,7 @@ class IndexMatcher:
         ways = tables.ways_on(self._state)
         if len(ways) == 1 and ways[0] in tables.control_ids and not self.is_finished:
             self.consume(ways)
-            return forced + ways + self.take_forced()
+            return forced + ways + self.jump_forward()
         return forced
 
     @property

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from decoding.constraints.constraint import Constraint
-from decoding.engine.drafts.ngram_guesser import Guess, Guesser
-from decoding.engine.sequence import Move, Sequence
+from decoding.engine.drafts.ngram_guesser import Guess, NgramGuesser
+from decoding.engine.sequence import Advance, Sequence
 
 MAX_DRAFT_TOKENS = 48
 # A right guess saves less than a whole step, as the next step could have made the guesses behind it.
@@ -12,39 +12,41 @@ _STEPS_SAVED = 0.5
 
 
 @dataclass(slots=True)
-class Fork:
+class DraftPoint:
     """A position at which the model picks. The pick alone decides: a guess only prepares the next fork."""
 
     position: int
     matcher: Constraint | None
     guess: Guess | None = None
-    move: Move | None = None  # what follows if the pick equals the guess
+    advance: Advance | None = None  # what follows if the pick equals the guess
 
 
-def draft(sequence: Sequence, guesser: Guesser, max_tokens: int, step_cost: float) -> tuple[list[Fork], list[int]]:
+def draft(
+    sequence: Sequence, guesser: NgramGuesser, max_tokens: int, step_cost: float
+) -> tuple[list[DraftPoint], list[int]]:
     """The forks of the sequence's next step, and the drafted tokens between the first and the last.
 
     `step_cost` is this sequence's share of a step's fixed cost, in tokens. The draft ends where the
     tokens likely to be wasted cost more than the steps likely to be saved.
     """
-    forks = [Fork(len(sequence.token_ids), sequence.matcher)]
+    points = [DraftPoint(len(sequence.token_ids), sequence.matcher)]
     token_ids: list[int] = []
     context = guesser.context
     chance = 1.0  # that every guess so far is right
     while True:
-        fork = forks[-1]
-        fork.guess = guesser.guess(context, fork.matcher)
-        if fork.guess is None:
+        point = points[-1]
+        point.guess = guesser.guess(context, point.matcher)
+        if point.guess is None:
             break
-        chance *= fork.guess.chance
+        chance *= point.guess.chance
         gain, loss_per_token = chance * step_cost * _STEPS_SAVED, 1 - chance
         if gain < loss_per_token:
             break
-        move = fork.move = sequence.move(fork.matcher, [fork.guess.token_id], fork.position)
-        num_tokens = len(move.token_ids)
-        if move.finish_reason or len(token_ids) + num_tokens > max_tokens or gain < loss_per_token * num_tokens:
+        advance = point.advance = sequence.advance(point.matcher, [point.guess.token_id], point.position)
+        num_tokens = len(advance.token_ids)
+        if advance.finish_reason or len(token_ids) + num_tokens > max_tokens or gain < loss_per_token * num_tokens:
             break
-        token_ids += move.token_ids
-        context = guesser.after(context, move.token_ids)
-        forks.append(Fork(fork.position + num_tokens, move.matcher))
-    return forks, token_ids
+        token_ids += advance.token_ids
+        context = guesser.after(context, advance.token_ids)
+        points.append(DraftPoint(point.position + num_tokens, advance.matcher))
+    return points, token_ids

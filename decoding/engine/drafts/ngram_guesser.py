@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from decoding.constraints.constraint import Constraint
-from decoding.engine.drafts.ngram_tables import Counts, Experience, count
+from decoding.engine.drafts.ngram_tables import Counts, NgramTables, count
 from decoding.engine.drafts.prompt_words import PromptWords
 from decoding.engine.sequence import Sequence
 
@@ -34,27 +34,27 @@ class Context(NamedTuple):
     recent_text: bytes
     # The last move that had forced tokens: in a call, mostly the key whose value is being written.
     # It tells which key comes next, however long the value was.
-    landmark: tuple[int, ...]
+    last_jump: tuple[int, ...]
 
 
-class Guesser:
-    def __init__(self, experience: Experience, sequence: Sequence) -> None:
-        self._experience = experience
-        self._counts = experience.counts((sequence.job.scope, sequence.job.topic))
-        self._habits = experience.counts(sequence.job.scope)  # of all topics: what a new catalog has to go by
+class NgramGuesser:
+    def __init__(self, tables: NgramTables, sequence: Sequence) -> None:
+        self._tables = tables
+        self._counts = tables.counts((sequence.job.cache_scope, sequence.job.draft_key))
+        self._general_counts = tables.counts(sequence.job.cache_scope)  # of all topics: what a new catalog has to go by
         self._token_ids = sequence.token_ids
-        pieces = list(map(experience.token_bytes.__getitem__, sequence.token_ids))
+        pieces = list(map(tables.token_bytes.__getitem__, sequence.token_ids))
         self._text = bytearray().join(pieces)
         self._offsets = [0, *itertools.accumulate(map(len, pieces))]  # where each token starts in the text
         self._reply_start = self._offsets[sequence.num_prompt_tokens]
-        self._words = PromptWords(sequence.job.prompt_ids, experience)
+        self._words = PromptWords(sequence.job.prompt_ids, tables)
         self.context = self.after(Context((), b"", ()), sequence.token_ids[sequence.num_prompt_tokens :])
 
     def after(self, context: Context, token_ids: list[int]) -> Context:
-        text = b"".join([self._experience.token_bytes[token_id] for token_id in token_ids])
+        text = b"".join([self._tables.token_bytes[token_id] for token_id in token_ids])
         recent_ids = (*context.recent_ids, *token_ids)[-_NUM_RECENT_TOKENS:]
-        landmark = recent_ids[-len(token_ids) - 1 :] if len(token_ids) > 1 else context.landmark
-        return Context(recent_ids, (context.recent_text + text)[-_COPY_LENGTHS[-1] :], landmark)
+        last_jump = recent_ids[-len(token_ids) - 1 :] if len(token_ids) > 1 else context.last_jump
+        return Context(recent_ids, (context.recent_text + text)[-_COPY_LENGTHS[-1] :], last_jump)
 
     def guess(self, context: Context, matcher: Constraint | None) -> Guess | None:
         recalled = self._recall(context, matcher)
@@ -69,13 +69,13 @@ class Guesser:
     def learn(self, guess: Guess | None, token_ids: list[int]) -> None:
         """Take in a move that the sequence has made, and the guess for its first token."""
         if guess is not None:
-            right, total = self._experience.records.get(guess.kind, (0.0, 0.0))
-            self._experience.records[guess.kind] = (right * 0.99 + (guess.token_id == token_ids[0]), total * 0.99 + 1)
+            right, total = self._tables.records.get(guess.kind, (0.0, 0.0))
+            self._tables.records[guess.kind] = (right * 0.99 + (guess.token_id == token_ids[0]), total * 0.99 + 1)
         if guess is None or guess.token_id != token_ids[0] or guess.chance <= _SURE:
             for counts, key in self._places(self.context):
                 count(counts, key, token_ids[0])
         for token_id in token_ids:
-            self._text += self._experience.token_bytes[token_id]
+            self._text += self._tables.token_bytes[token_id]
             self._offsets.append(len(self._text))
         self.context = self.after(self.context, token_ids)
 
@@ -109,7 +109,7 @@ class Guesser:
         if not chances:
             return None
         token_id = max(chances, key=chances.__getitem__)
-        kind = first_order, int(chances[token_id] * 8), bool(context.landmark)
+        kind = first_order, int(chances[token_id] * 8), bool(context.last_jump)
         return self._rate(token_id, kind, chances[token_id])
 
     def _copy(self, context: Context, recalled: Guess | None) -> Guess | None:
@@ -127,17 +127,17 @@ class Guesser:
         index = bisect.bisect_right(self._offsets, end) - 1
         if self._offsets[index] == end:
             token_id = self._token_ids[index]
-        elif (token_id := self._experience.token_ids.get(bytes(text[end : self._offsets[index + 1]]), -1)) < 0:
+        elif (token_id := self._tables.token_ids.get(bytes(text[end : self._offsets[index + 1]]), -1)) < 0:
             return None
         is_seconded = recalled is not None and recalled.token_id == token_id
-        kind = (matched, self._experience.shapes[token_id], is_seconded, bool(context.landmark))
+        kind = (matched, self._tables.shapes[token_id], is_seconded, bool(context.last_jump))
         return self._rate(token_id, kind, matched / (matched + (2 if is_seconded else 10)))
 
     def _suggest(self, context: Context, matcher: Constraint, recalled: Guess | None) -> Guess | None:
         """From the prompt, where a key or a value begins."""
         text, token_id = context.recent_text, None
         is_value, is_quoted = text.endswith((b": ", b': "', b"[", b'["', b", ")), text.endswith(b'"')
-        is_listed = is_quoted and not matcher.allows(self._experience.stray_id)
+        is_listed = is_quoted and not matcher.allows(self._tables.stray_id)
         if is_listed:
             token_id = self._words.first_quoted(matcher)
         elif is_value:
@@ -151,21 +151,26 @@ class Guesser:
 
     def _places(self, context: Context) -> _Places:
         """Ways to recognise this place in another reply, the most exact first."""
-        ids, landmark, counts, habits = context.recent_ids, context.landmark, self._counts, self._habits
+        ids, last_jump, counts, general_counts = (
+            context.recent_ids,
+            context.last_jump,
+            self._counts,
+            self._general_counts,
+        )
         if not ids:
-            return (counts, ids), (habits, ids)
-        shape = self._experience.shapes[ids[-1]]
+            return (counts, ids), (general_counts, ids)
+        shape = self._tables.shapes[ids[-1]]
         return (
             (counts, ids),
-            (counts, (landmark, ids[-2:])),
-            (counts, (landmark, ids[-1])),
+            (counts, (last_jump, ids[-2:])),
+            (counts, (last_jump, ids[-1])),
             (counts, (ids[-2:],)),
-            (counts, (landmark, shape)),
-            (habits, ids[-2:]),
-            (habits, ids[-1]),
-            (habits, (shape, bool(landmark))),
+            (counts, (last_jump, shape)),
+            (general_counts, ids[-2:]),
+            (general_counts, ids[-1]),
+            (general_counts, (shape, bool(last_jump))),
         )
 
     def _rate(self, token_id: int, kind: Hashable, prior: float) -> Guess:
-        right, total = self._experience.records.get(kind, (0.0, 0.0))
+        right, total = self._tables.records.get(kind, (0.0, 0.0))
         return Guess((right + 4 * prior) / (total + 4), token_id, kind)

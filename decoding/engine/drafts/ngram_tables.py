@@ -16,7 +16,7 @@ _MAX_FOLLOWERS = 16
 Counts = dict[Hashable, dict[int, int]]
 
 
-class Experience:
+class NgramTables:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         spellings = self.token_bytes = vocabulary.token_bytes
@@ -29,8 +29,8 @@ class Experience:
         self.records: dict[Hashable, tuple[float, float]] = {}  # by kind of guess: (right, all)
         self._topics: OrderedDict[Hashable, Counts] = OrderedDict()
 
-    def counts(self, topic: Hashable) -> Counts:
-        counts = self._topics[topic] = self._topics.pop(topic, {})
+    def counts(self, draft_key: Hashable) -> Counts:
+        counts = self._topics[draft_key] = self._topics.pop(draft_key, {})
         if len(self._topics) > _MAX_TOPICS:
             self._topics.popitem(last=False)
         return counts

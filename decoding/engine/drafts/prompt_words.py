@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from decoding.constraints.constraint import Constraint
-from decoding.engine.drafts.ngram_tables import Experience
+from decoding.engine.drafts.ngram_tables import NgramTables
 
 _MAX_WORDS_TRIED = 400
 _NUMBER = re.compile(rb"-?\d[\d.]*\d|\d")
@@ -15,9 +15,9 @@ _NAME = re.compile(rb"""(?<=\s['"])\w[^'"]*|(?<=[a-z,] )[A-Z]\w+(?: [A-Z]\w+)*|\
 
 
 class PromptWords:
-    def __init__(self, prompt_ids: list[int], experience: Experience) -> None:
+    def __init__(self, prompt_ids: list[int], tables: NgramTables) -> None:
         self._prompt_ids = prompt_ids
-        self._experience = experience
+        self._tables = tables
 
     def first_quoted(self, matcher: Constraint) -> int | None:
         """Of the words that the prompt has in quotes, as it has its tools' keys and enums, the first that fits."""
@@ -26,18 +26,18 @@ class PromptWords:
     def next_value(self, is_string: bool, reply: bytes) -> int | None:
         """The first token of the last message's first name or number that the reply has not used yet."""
         unused = next((value for value in self._values[is_string] if value not in reply), None)
-        return None if unused is None else self._experience.vocabulary.encode(unused.decode(errors="replace"))[0]
+        return None if unused is None else self._tables.vocabulary.encode(unused.decode(errors="replace"))[0]
 
     @cached_property
     def _quoted_ids(self) -> list[int]:
-        ids, experience = np.fromiter(self._prompt_ids, np.intp), self._experience
-        quoted = ids[1:][experience.ends_in_quote[ids[:-1]] & experience.begins_word[ids[1:]]]
+        ids, tables = np.fromiter(self._prompt_ids, np.intp), self._tables
+        quoted = ids[1:][tables.ends_in_quote[ids[:-1]] & tables.begins_word[ids[1:]]]
         return list(dict.fromkeys(quoted.tolist()))[:_MAX_WORDS_TRIED]
 
     @cached_property
     def _values(self) -> tuple[list[bytes], list[bytes]]:
         """The numbers and the names in the last text between special tokens that is longer than a role's name."""
-        spelled = self._experience.token_bytes
+        spelled = self._tables.token_bytes
         parts = b"".join([spelled[token_id] or b"\xff" for token_id in self._prompt_ids[-256:]]).split(b"\xff")
         message = next((part for part in reversed(parts) if len(part) > 16), b"")
         return _NUMBER.findall(message), _NAME.findall(message)

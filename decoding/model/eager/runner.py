@@ -50,7 +50,7 @@ class EagerRunner:
         token_ids = [token_id for segment in segments for token_id in segment.token_ids]
         positions = [s.start + offset for s in segments for offset in range(len(s.token_ids))]
         # A chunk from the middle of a prompt needs no logits, but not every kernel takes zero rows.
-        rows = [choice.row for choice in batch.choices] or [0]
+        rows = [point.row for point in batch.sample_points] or [0]
         try:
             step = self.new_step(segments)
             inputs = [torch.tensor(x, device=self._device) for x in (token_ids, positions, rows)]
@@ -58,4 +58,4 @@ class EagerRunner:
         except RuntimeError:
             wait_for(self._device)  # raises if no later step could run either
             raise
-        return HostPicks(logits.numpy(), batch.choices)
+        return HostPicks(logits.numpy(), batch.sample_points)

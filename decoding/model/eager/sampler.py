@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from decoding.batch import Choice, Pick
-from decoding.sampling import Logprobs, Sampling
+from decoding.batch import Pick, SamplePoint
+from decoding.sampling import Logprobs, Sampling, SamplingError
 
 Floats = NDArray[np.float32]
 Ids = NDArray[np.intp]
@@ -15,19 +15,15 @@ Ids = NDArray[np.intp]
 _NOISE_RANGE = 20.0
 
 
-class SamplingError(Exception):
-    """No token can be picked: the logits are not numbers, or nothing is allowed."""
-
-
 class HostPicks:
-    def __init__(self, logits: Floats, choices: list[Choice]) -> None:
+    def __init__(self, logits: Floats, sample_points: list[SamplePoint]) -> None:
         self._logits = logits  # [choices, tokens]
-        self._choices = choices
+        self._sample_points = sample_points
 
     def __getitem__(self, index: int) -> Pick:
-        logits, choice = self._logits[index], self._choices[index]
-        token_id = _pick(logits, choice) if choice.forced_id is None else choice.forced_id
-        num_top = choice.sampling.num_top_logprobs
+        logits, point = self._logits[index], self._sample_points[index]
+        token_id = _pick(logits, point) if point.forced_id is None else point.forced_id
+        num_top = point.sampling.num_top_logprobs
         return Pick(token_id, None if num_top is None else _logprobs(logits, token_id, num_top))
 
 
@@ -42,13 +38,13 @@ def noise_keys(seed: int, reply_index: int) -> tuple[int, int]:
     return state >> 32, state % 2**32
 
 
-def _pick(logits: Floats, choice: Choice) -> int:
-    scores, sampling = _adjusted(logits, choice), choice.sampling
+def _pick(logits: Floats, point: SamplePoint) -> int:
+    scores, sampling = _adjusted(logits, point), point.sampling
     best = int(scores.argmax())  # NaN counts as the largest
     if not math.isfinite(scores[best]):
         raise SamplingError("the model's logits are not finite numbers")
-    if choice.allowed is not None and not (sampling.is_greedy and choice.allowed.allows(best)):
-        bits = np.unpackbits(np.frombuffer(choice.allowed.mask(), np.uint8), count=len(scores), bitorder="little")
+    if point.allowed is not None and not (sampling.is_greedy and point.allowed.allows(best)):
+        bits = np.unpackbits(np.frombuffer(point.allowed.mask(), np.uint8), count=len(scores), bitorder="little")
         scores = np.where(bits.view(np.bool_), scores, np.float32(-np.inf))
         best = int(scores.argmax())
         if scores[best] == -np.inf:
@@ -60,22 +56,22 @@ def _pick(logits: Floats, choice: Choice) -> int:
     kept = scaled >= _cutoff(scaled, sampling)
     token_ids = token_ids[kept]
     # Gumbel-max, not a walk along the cumulative sum: there, rounding in any logit shifts every later token.
-    return int(token_ids[(scaled[kept] + _noise(token_ids, sampling.seed, choice.reply_index)).argmax()])
+    return int(token_ids[(scaled[kept] + _noise(token_ids, sampling.seed, point.reply_index)).argmax()])
 
 
-def _adjusted(logits: Floats, choice: Choice) -> Floats:
-    sampling = choice.sampling
-    if not (sampling.logit_bias or sampling.has_penalties or choice.banned_ids):
+def _adjusted(logits: Floats, point: SamplePoint) -> Floats:
+    sampling = point.sampling
+    if not (sampling.logit_bias or sampling.has_penalties or point.banned_ids):
         return logits
     scores = logits.copy()
     scores[list(sampling.logit_bias)] += np.fromiter(sampling.logit_bias.values(), np.float32)
     if sampling.has_penalties:
-        context = np.asarray(choice.context_ids)
+        context = np.asarray(point.context_ids)
         seen, penalty = scores[context], sampling.repetition_penalty
         scores[context] = np.where(seen < 0, seen * penalty, seen / penalty)
-        used, counts = np.unique(context[len(context) - choice.reply_index :], return_counts=True)
+        used, counts = np.unique(context[len(context) - point.reply_index :], return_counts=True)
         scores[used] -= counts * sampling.frequency_penalty + sampling.presence_penalty
-    scores[list(choice.banned_ids)] = -np.inf
+    scores[list(point.banned_ids)] = -np.inf
     return scores
 
 

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from decoding.model.devices import wait_for
 from decoding.model.gpu.graphs import Graphs
-from decoding.model.gpu.host.sampler_inputs import ChoiceBuffers
-from decoding.model.gpu.host.shapes import PAGE_SIZE, Limits, StepShape
+from decoding.model.gpu.host.sampler_inputs import SamplerBuffers
+from decoding.model.gpu.host.shapes import PAGE_SIZE, StepLimits, StepShape
 from decoding.model.gpu.host.step_inputs import StepInputs
 from decoding.model.gpu.kernels.attention import TritonAttention
 from decoding.model.gpu.kernels.sampler import DeviceSampler
@@ -17,7 +17,7 @@ from decoding.model.layers.fused import LayerShape, forward
 
 class DeviceWork:
     def __init__(
-        self, model: Any, layers: list[LayerShape], limits: Limits, inputs: StepInputs, uses_graphs: bool
+        self, model: Any, layers: list[LayerShape], limits: StepLimits, inputs: StepInputs, uses_graphs: bool
     ) -> None:
         weight = model.get_input_embeddings().weight
         self._device: torch.device = weight.device
@@ -56,8 +56,8 @@ class DeviceWork:
         else:
             self._forward(shape)
 
-    def start_sampling(self, choices: ChoiceBuffers) -> None:
-        self.sampler.start(choices)
+    def start_sampling(self, sampler_buffers: SamplerBuffers) -> None:
+        self.sampler.start(sampler_buffers)
 
     def is_busy(self) -> bool:
         """Asks without waiting."""

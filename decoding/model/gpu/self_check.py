@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from decoding.batch import Batch, Choice, Segment
+from decoding.batch import Batch, SamplePoint, Segment
 from decoding.model.eager.attention import PagedAttention
-from decoding.model.eager.sampler import HostPicks, SamplingError
-from decoding.model.gpu.host.sampler_inputs import ChoiceBuffers
-from decoding.model.gpu.host.shapes import PAGE_SIZE, Limits
+from decoding.model.eager.sampler import HostPicks
+from decoding.model.gpu.host.sampler_inputs import SamplerBuffers
+from decoding.model.gpu.host.shapes import PAGE_SIZE, StepLimits
 from decoding.model.gpu.host.step_inputs import StepInputs
 from decoding.model.gpu.kernels.attention import TritonAttention
 from decoding.model.gpu.kernels.sampler import DeviceSampler
 from decoding.model.gpu.memory import GpuError
 from decoding.model.layers.fused import LayerShape
-from decoding.sampling import Sampling
+from decoding.sampling import Sampling, SamplingError
 
 # Of a head's output against fp32, relative to its length.
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 3e-2}
@@ -39,7 +39,7 @@ _SAMPLINGS = [
 ]
 
 
-def check_attention(layers: list[LayerShape], limits: Limits, device: torch.device) -> None:
+def check_attention(layers: list[LayerShape], limits: StepLimits, device: torch.device) -> None:
     # A window is cut short, so that these few keys reach past it.
     kinds = {s._replace(layer=replace(s.layer, index=0, window=s.layer.window and 100)) for s in layers}
     for kind in kinds:
@@ -48,7 +48,7 @@ def check_attention(layers: list[LayerShape], limits: Limits, device: torch.devi
             raise _mismatch(f"attention is off by {error:.2g} for heads of {kind.head_dim} in {kind.dtype}")
 
 
-def attention_error(shape: LayerShape, segments: list[Segment], limits: Limits, device: torch.device) -> float:
+def attention_error(shape: LayerShape, segments: list[Segment], limits: StepLimits, device: torch.device) -> float:
     """The worst relative error of any head in any row, on random numbers. Unwritten slots hold NaN."""
     generator = torch.Generator().manual_seed(0)
 
@@ -66,7 +66,7 @@ def attention_error(shape: LayerShape, segments: list[Segment], limits: Limits, 
 
     num_rows = sum(len(segment.token_ids) for segment in segments)
     inputs = StepInputs(replace(limits, max_length=num_slots), device)
-    step_shape = inputs.write(Batch(segments, [Choice(row, Sampling(), 0) for row in range(num_rows)]))
+    step_shape = inputs.write(Batch(segments, [SamplePoint(row, Sampling(), 0) for row in range(num_rows)]))
     inputs.upload()
     step = inputs.on_device(step_shape)
     # Scores spread by about 2, whatever the layer's scale.
@@ -93,18 +93,18 @@ class _EveryOtherToken:
         return b"\xaa" * -(-self._num_tokens // 8)
 
 
-def check_sampler(sampler: DeviceSampler, buffers: ChoiceBuffers) -> None:
+def check_sampler(sampler: DeviceSampler, buffers: SamplerBuffers) -> None:
     """This also compiles the sampler, ahead of the first request."""
     num_tokens = sampler.logits.shape[1]
     logits = np.random.default_rng(0).normal(0, 3, (1, num_tokens))
     sampler.logits[:1].copy_(torch.from_numpy(logits))
     for sampling in _SAMPLINGS:
-        choice = Choice(0, sampling, 2, _EveryOtherToken(num_tokens), context_ids=[int(logits.argmax()), 1, 1])
-        batch = Batch([Segment([0], 0, [0])], [choice])
+        point = SamplePoint(0, sampling, 2, _EveryOtherToken(num_tokens), context_ids=[int(logits.argmax()), 1, 1])
+        batch = Batch([Segment([0], 0, [0])], [point])
         buffers.write(batch)
         sampler.start(buffers)
         # This copy waits for the stream, and so for the picks.
-        expected = HostPicks(sampler.logits[:1].float().cpu().numpy(), [choice])[0]
+        expected = HostPicks(sampler.logits[:1].float().cpu().numpy(), [point])[0]
         try:
             pick = buffers.read(batch)[0]
         except SamplingError as error:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from decoding.model.gpu.device_work import DeviceWork
-from decoding.model.gpu.host.sampler_inputs import ChoiceBuffers
-from decoding.model.gpu.host.shapes import PAGE_SIZE, Limits
+from decoding.model.gpu.host.sampler_inputs import SamplerBuffers
+from decoding.model.gpu.host.shapes import PAGE_SIZE, StepLimits
 from decoding.model.gpu.host.step_inputs import StepInputs
 from decoding.model.gpu.kernels.attention import tile_tokens
 from decoding.model.gpu.memory import MIN_POOL_TOKENS, GpuError, MemoryUse, weight_bytes
@@ -52,10 +52,10 @@ def start_runner(model: Any, num_tokens: int, settings: GpuSettings) -> GpuRunne
         ) from None
 
 
-def limits_for(layers: list[LayerShape], num_tokens: int, settings: GpuSettings, device: torch.device) -> Limits:
+def limits_for(layers: list[LayerShape], num_tokens: int, settings: GpuSettings, device: torch.device) -> StepLimits:
     is_cuda = device.type == "cuda"
     processors = torch.cuda.get_device_properties(device).multi_processor_count if is_cuda else _INTERPRETED_PROCESSORS
-    return Limits(
+    return StepLimits(
         num_tokens,
         settings.max_length,
         settings.max_step_tokens,
@@ -70,10 +70,10 @@ def _start(model: Any, num_tokens: int, settings: GpuSettings) -> GpuRunner:
     free_before = _free_bytes(device)
     layers = probe_layers(model)
     limits = limits_for(layers, num_tokens, settings, device)
-    inputs, choices = StepInputs(limits, device), ChoiceBuffers(limits, device)
+    inputs, sampler_buffers = StepInputs(limits, device), SamplerBuffers(limits, device)
     work = DeviceWork(model, layers, limits, inputs, settings.uses_graphs)
     check_attention(layers, limits, device)
-    check_sampler(work.sampler, choices)
+    check_sampler(work.sampler, sampler_buffers)
     token_bytes = sum(layer.token_bytes for layer in layers)
     pool_bytes = settings.pool_bytes or 0
     if device.type == "cuda":
@@ -87,7 +87,7 @@ def _start(model: Any, num_tokens: int, settings: GpuSettings) -> GpuRunner:
         logger.info("GPU memory: %s of weights, %s for steps, %s for the KV pool", *sizes)
     num_pages = pool_bytes // (token_bytes * PAGE_SIZE)
     work.set_pool(num_pages)
-    return GpuRunner(inputs, choices, work, num_pages)
+    return GpuRunner(inputs, sampler_buffers, work, num_pages)
 
 
 def _free_bytes(device: torch.device) -> int:

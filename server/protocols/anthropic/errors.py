@@ -3,7 +3,7 @@
 from typing import Any
 
 from chat_templates.request import ContextOverflowError
-from server.errors import ApiError
+from server.http.errors import ApiError
 
 _TYPES = {
     401: "authentication_error",

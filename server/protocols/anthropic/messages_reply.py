@@ -3,7 +3,7 @@
 import json
 
 from chat_templates.events import CallStart, Reasoning, Text
-from server.errors import ApiError
+from server.http.errors import ApiError
 from server.protocols.anthropic.errors import error_body
 from server.protocols.common.block_reply import BlockReply, Opener
 from server.protocols.common.respond import Json, new_id

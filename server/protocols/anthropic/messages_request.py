@@ -9,15 +9,15 @@ from server.protocols.common.fields import (
     JsonSchema,
     LongToolName,
     PastArguments,
+    RequestModel,
     StopString,
     Unsupported,
-    Wire,
     WithoutPeerConstraints,
     without_built_in,
 )
 
 
-class Block(Wire):
+class Block(RequestModel):
     type: Literal["text", "thinking", "redacted_thinking", "tool_use", "tool_result"]
     text: str = ""
     thinking: str = ""
@@ -42,12 +42,12 @@ def _as_blocks(content: Any) -> Any:
 Blocks = Annotated[list[Block], BeforeValidator(_as_blocks)]
 
 
-class Speech(Wire):
+class InputMessage(RequestModel):
     role: Literal["user", "assistant", "system"]
     content: Blocks
 
 
-class MessagesTool(Wire):
+class MessagesTool(RequestModel):
     # Server tools, such as web_search_20250305, are skipped.
     type: Annotated[str, without_built_in("bash_", "text_editor_", "computer_", "browser_", "memory_")] = "custom"
     name: LongToolName
@@ -56,18 +56,18 @@ class MessagesTool(Wire):
     strict: bool = False
 
 
-class MessagesToolChoice(Wire):
+class MessagesToolChoice(RequestModel):
     type: Literal["auto", "any", "tool", "none"] = "auto"
     name: str = ""
     disable_parallel_tool_use: bool = False
 
 
-class ThinkingOptions(Wire):
+class ThinkingOptions(RequestModel):
     type: Literal["enabled", "adaptive", "between_tools", "disabled"] = "disabled"
     budget_tokens: int | None = Field(default=None, ge=0)
 
 
-class OutputFormat(Wire):
+class OutputFormat(RequestModel):
     type: Literal["json_schema"] = "json_schema"
     json_schema: JsonSchema = Field(alias="schema")
 
@@ -75,7 +75,7 @@ class OutputFormat(Wire):
 class MessagesRequest(WithoutPeerConstraints):
     model: str | None = None
     system: Blocks = []
-    messages: list[Speech] = Field(min_length=1)
+    messages: list[InputMessage] = Field(min_length=1)
     tools: list[MessagesTool] = []
     tool_choice: MessagesToolChoice = MessagesToolChoice()
     max_repeated_calls: int | None = Field(None, ge=1)

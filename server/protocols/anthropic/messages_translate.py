@@ -5,12 +5,12 @@ from functools import partial
 
 from chat_templates.request import Call, JsonAnswer, Message, ToolChoice, TurnRequest
 from server.config.settings import ApiSettings
-from server.errors import ApiError
+from server.http.errors import ApiError
 from server.protocols.anthropic.messages_reply import MessagesReply
-from server.protocols.anthropic.messages_request import Block, MessagesRequest, Speech, is_billing_header
+from server.protocols.anthropic.messages_request import Block, InputMessage, MessagesRequest, is_billing_header
 from server.protocols.common.fields import Sampled, checked_choice, function_tool, unique_tools
-from server.protocols.common.respond import Order
-from server.service.prepare import Generation
+from server.protocols.common.respond import TranslatedRequest
+from server.service.prepare import GenerationSettings
 
 _BLOCK_TYPES = {
     "system": {"text"},
@@ -19,7 +19,7 @@ _BLOCK_TYPES = {
 }
 
 
-def messages_order(body: MessagesRequest, settings: ApiSettings) -> Order:
+def translate_messages(body: MessagesRequest, settings: ApiSettings) -> TranslatedRequest:
     new_reply = partial(MessagesReply, settings.resolve_model(body.model))
     tools = unique_tools(
         (f"tools[{index}].name", function_tool(tool.name, tool.description, tool.input_schema, tool.strict))
@@ -28,7 +28,9 @@ def messages_order(body: MessagesRequest, settings: ApiSettings) -> Order:
     )
     system = _text([b for b in body.system if not is_billing_header(b.text)])
     messages = [Message("system", system)] if system else []
-    messages += [m for index, speech in enumerate(body.messages) for m in _messages(speech, f"messages[{index}]")]
+    messages += [
+        m for index, input_message in enumerate(body.messages) for m in _messages(input_message, f"messages[{index}]")
+    ]
     is_prefill = messages[-1].role == "assistant" and not messages[-1].calls
     if is_prefill and body.output_format is not None:
         raise ApiError(400, "A last assistant message cannot be continued under a format.", "output_config.format")
@@ -46,23 +48,25 @@ def messages_order(body: MessagesRequest, settings: ApiSettings) -> Order:
         thinking_budget=body.thinking.budget_tokens,
         continues_last_message=is_prefill,
     )
-    generation = Generation(body.model_dump(include={*Sampled.model_fields}, exclude_none=True), body.max_tokens)
-    return Order(request, generation, body.stream, {"answer": "output_config.format"}, new_reply)
+    generation = GenerationSettings(
+        body.model_dump(include={*Sampled.model_fields}, exclude_none=True), body.max_tokens
+    )
+    return TranslatedRequest(request, generation, body.stream, {"answer": "output_config.format"}, new_reply)
 
 
 def _tool_choice(body: MessagesRequest) -> ToolChoice:
-    wire = body.tool_choice
-    if wire.type == "tool":
-        return ToolChoice("required", (wire.name,), False, body.max_repeated_calls)
-    mode = "required" if wire.type == "any" else wire.type
-    return ToolChoice(mode, None, not wire.disable_parallel_tool_use, body.max_repeated_calls)
+    given = body.tool_choice
+    if given.type == "tool":
+        return ToolChoice("required", (given.name,), False, body.max_repeated_calls)
+    mode = "required" if given.type == "any" else given.type
+    return ToolChoice(mode, None, not given.disable_parallel_tool_use, body.max_repeated_calls)
 
 
-def _messages(speech: Speech, path: str) -> Iterator[Message]:
-    blocks = speech.content
+def _messages(input_message: InputMessage, path: str) -> Iterator[Message]:
+    blocks = input_message.content
     for index, block in enumerate(blocks):
-        if block.type not in _BLOCK_TYPES[speech.role]:
-            message = f"A message of the role '{speech.role}' cannot hold a '{block.type}' block."
+        if block.type not in _BLOCK_TYPES[input_message.role]:
+            message = f"A message of the role '{input_message.role}' cannot hold a '{block.type}' block."
             raise ApiError(400, message, f"{path}.content[{index}].type")
     results = [block for block in blocks if block.type == "tool_result"]
     for result in results:
@@ -70,7 +74,7 @@ def _messages(speech: Speech, path: str) -> Iterator[Message]:
         yield Message("tool", "Error: " * has_failed + result.content, call_id=result.tool_use_id)
     if len(blocks) > len(results) or not results:
         calls = tuple(Call(block.id, block.name, block.input) for block in blocks if block.type == "tool_use")
-        yield Message(speech.role, _text(blocks), "\n".join(b.thinking for b in blocks if b.thinking), calls)
+        yield Message(input_message.role, _text(blocks), "\n".join(b.thinking for b in blocks if b.thinking), calls)
 
 
 def _text(blocks: list[Block]) -> str:

@@ -7,7 +7,7 @@ from server.config.settings import ApiSettings
 from server.http.body import read_body, takes
 from server.http.error_mapping import api_errors
 from server.protocols.anthropic.messages_request import MessagesRequest
-from server.protocols.anthropic.messages_translate import messages_order
+from server.protocols.anthropic.messages_translate import translate_messages
 from server.protocols.common.respond import respond
 from server.service.turns import TurnService
 
@@ -18,13 +18,13 @@ def anthropic_routes(service: TurnService, settings: ApiSettings) -> APIRouter:
     @router.post("", openapi_extra=takes(MessagesRequest))
     async def create_message(request: Request) -> Response:
         body = await read_body(request, MessagesRequest, settings.limits)
-        return await respond(request, service, messages_order(body, settings))
+        return await respond(request, service, translate_messages(body, settings))
 
     @router.post("/count_tokens", openapi_extra=takes(MessagesRequest))
     async def count_tokens(request: Request) -> Response:
-        order = messages_order(await read_body(request, MessagesRequest, settings.limits), settings)
-        with api_errors(order.params):
-            prompt = await preparer.off_loop(preparer.template.render, order.request)
+        translated = translate_messages(await read_body(request, MessagesRequest, settings.limits), settings)
+        with api_errors(translated.params):
+            prompt = await preparer.off_loop(preparer.template.render, translated.request)
         return JSONResponse({"input_tokens": len(prompt.token_ids)})
 
     return router

@@ -4,12 +4,12 @@ import json
 from abc import abstractmethod
 
 from chat_templates.events import CallArguments, CallStart, Event, Reasoning, Text, TurnEnd
-from server.protocols.common.respond import Json, Reply
+from server.protocols.common.respond import Json, ReplyWriter
 
 Opener = Text | Reasoning | CallStart
 
 
-class BlockReply(Reply):
+class BlockReply(ReplyWriter):
     names_events = True
     turn_end: TurnEnd
 

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from chat_templates.request import TOOL_NAME_PATTERN, Tool, ToolChoice
-from server.errors import ApiError
+from server.http.errors import ApiError
 
 
 def _failing_fast(schema: Any) -> Any:
@@ -30,7 +30,7 @@ def _failing_fast(schema: Any) -> Any:
     return schema
 
 
-class Wire(BaseModel):
+class RequestModel(BaseModel):
     """Null counts as absent and unknown keys are ignored, as clients send both."""
 
     model_config = ConfigDict(allow_inf_nan=False)
@@ -82,7 +82,7 @@ _CHAT_ONLY = "only /v1/chat/completions and /v1/completions take this field"
 ChatOnly = Annotated[None, refused(_CHAT_ONLY)]
 
 
-class Sampled(Wire):
+class Sampled(RequestModel):
     """The fields of `Sampling` that every protocol takes."""
 
     temperature: float | None = Field(None, ge=0, le=2)

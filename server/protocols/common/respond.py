@@ -13,11 +13,11 @@ from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from chat_templates.events import Event, TurnEnd, joined
 from chat_templates.request import TurnRequest
-from server.errors import ApiError
 from server.http.disconnect import unless_disconnected
 from server.http.error_mapping import Params, as_api_error
-from server.http.request_log import Visit, visit_of
-from server.service.prepare import Generation, PreparedTurn
+from server.http.errors import ApiError
+from server.http.request_log import RequestLog, request_log_of
+from server.service.prepare import GenerationSettings, PreparedTurn
 from server.service.turns import TurnService
 
 Json = dict[str, Any]
@@ -25,7 +25,7 @@ Json = dict[str, Any]
 _KEEP_ALIVE_S = 15
 
 
-class Reply(ABC):
+class ReplyWriter(ABC):
     """Translates turn events into a protocol's frames. A whole reply is those same frames, added up."""
 
     names_events = False  # each frame's type also goes on an `event:` line, and no [DONE] follows the last
@@ -51,57 +51,63 @@ class Reply(ABC):
     def whole(self, frames: list[Json]) -> Json: ...
 
 
-class Order(NamedTuple):
+class TranslatedRequest(NamedTuple):
     """What a protocol makes of a request's body."""
 
     request: TurnRequest
-    generation: Generation
+    generation: GenerationSettings
     is_streamed: bool
     params: Params
-    new_reply: Callable[[PreparedTurn], Reply]
+    new_reply: Callable[[PreparedTurn], ReplyWriter]
 
 
 def new_id(prefix: str) -> str:
     return f"{prefix}_{secrets.token_hex(12)}"
 
 
-async def respond(request: Request, service: TurnService, order: Order) -> Response:
-    visit = visit_of(request)
+async def respond(request: Request, service: TurnService, translated: TranslatedRequest) -> Response:
+    request_log = request_log_of(request)
     try:
-        turn = await service.preparer.prepare(order.request, order.generation, visit.scope)
-        reply = order.new_reply(turn)
-        steps = _steps(service, turn, reply, visit)
-        if not order.is_streamed:
+        turn = await service.preparer.prepare(translated.request, translated.generation, request_log.cache_scope)
+        reply = translated.new_reply(turn)
+        steps = _steps(service, turn, reply, request_log)
+        if not translated.is_streamed:
             return await unless_disconnected(request, _whole(steps, reply))
     except Exception as error:
-        raise _noted(as_api_error(error, order.params), visit) from error
+        raise _noted(as_api_error(error, translated.params), request_log) from error
     return EventSourceResponse(
-        _stream(steps, reply, order.params, visit),
+        _stream(steps, reply, translated.params, request_log),
         ping=_KEEP_ALIVE_S,
         ping_message_factory=lambda: _event(reply.keep_alive(), reply),
         send_timeout=service.preparer.limits.client_timeout,
     )
 
 
-async def _steps(service: TurnService, turn: PreparedTurn, reply: Reply, visit: Visit) -> AsyncGenerator[list[Json]]:
-    visit.facts["prompt_tokens"], num_tokens = turn.num_prompt_tokens, 0
+async def _steps(
+    service: TurnService, turn: PreparedTurn, reply: ReplyWriter, request_log: RequestLog
+) -> AsyncGenerator[list[Json]]:
+    request_log.facts["prompt_tokens"], num_tokens = turn.num_prompt_tokens, 0
     yield reply.begin()
     async with aclosing(service.run(turn)) as steps:
         async for index, events in steps:
             if isinstance(end := events[-1], TurnEnd):
                 num_tokens += end.num_tokens
-                visit.facts |= {"cached_tokens": end.num_cached_tokens, "reply_tokens": num_tokens, "end": end.reason}
+                request_log.facts |= {
+                    "cached_tokens": end.num_cached_tokens,
+                    "reply_tokens": num_tokens,
+                    "end": end.reason,
+                }
             yield reply.take(index, joined(events))
     yield reply.end()
 
 
-async def _whole(steps: AsyncGenerator[list[Json]], reply: Reply) -> Response:
+async def _whole(steps: AsyncGenerator[list[Json]], reply: ReplyWriter) -> Response:
     async with aclosing(steps):
         return JSONResponse(reply.whole([frame async for frames in steps for frame in frames]))
 
 
 async def _stream(
-    steps: AsyncGenerator[list[Json]], reply: Reply, params: Params, visit: Visit
+    steps: AsyncGenerator[list[Json]], reply: ReplyWriter, params: Params, request_log: RequestLog
 ) -> AsyncGenerator[bytes]:
     try:
         async with aclosing(steps):
@@ -109,16 +115,16 @@ async def _stream(
                 if frames:  # a step's frames go out in one write
                     yield b"".join(_event(frame, reply).encode() for frame in frames)
     except Exception as error:
-        yield _event(reply.fail(_noted(as_api_error(error, params), visit)), reply).encode()
+        yield _event(reply.fail(_noted(as_api_error(error, params), request_log)), reply).encode()
     if not reply.names_events:
         yield b"data: [DONE]\n\n"
 
 
-def _event(frame: Json, reply: Reply) -> ServerSentEvent:
+def _event(frame: Json, reply: ReplyWriter) -> ServerSentEvent:
     # json.dumps escapes all but ASCII, so no client can mistake U+2028 in a reply for the end of a line.
     return ServerSentEvent(json.dumps(frame), event=frame["type"] if reply.names_events else None, sep="\n")
 
 
-def _noted(error: ApiError, visit: Visit) -> ApiError:
-    visit.facts["error"] = error.code or error.status
+def _noted(error: ApiError, request_log: RequestLog) -> ApiError:
+    request_log.facts["error"] = error.code or error.status
     return error

@@ -5,23 +5,23 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, AliasPath, Field, field_validator, model_validator
 
 from server.protocols.common.content import Content
-from server.protocols.common.fields import JsonSchema, PastArguments, ToolName, Unsupported, Wire, refused
+from server.protocols.common.fields import JsonSchema, PastArguments, RequestModel, ToolName, Unsupported, refused
 from server.protocols.openai.shared_request import GenerationRequest
 
 UseTools = Annotated[None, refused("this field is deprecated; use 'tools', 'tool_choice' and 'tool_calls'")]
 
 
-class CalledFunction(Wire):
+class CalledFunction(RequestModel):
     name: str
     arguments: PastArguments = ""
 
 
-class ToolCall(Wire):
+class ToolCall(RequestModel):
     id: str = ""
     function: CalledFunction
 
 
-class ChatMessage(Wire):
+class ChatMessage(RequestModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Content | None = None
     refusal: str = ""
@@ -38,24 +38,24 @@ class ChatMessage(Wire):
         return {key: value for key, value in data.items() if key != "reasoning_content"} if is_empty else data
 
 
-class Function(Wire):
+class Function(RequestModel):
     name: ToolName
     description: str | None = None
     parameters: JsonSchema = {}
     strict: bool = False
 
 
-class FunctionTool(Wire):
+class FunctionTool(RequestModel):
     type: Literal["function"] = "function"
     function: Function
 
 
-class AllowedTools(Wire):
+class AllowedTools(RequestModel):
     mode: Literal["auto", "required"] = "auto"
     tools: list[FunctionTool]
 
 
-class ChatToolChoice(Wire):
+class ChatToolChoice(RequestModel):
     type: Literal["none", "auto", "required", "function", "allowed_tools"] = "function"
     function: Function | None = None
     allowed_tools: AllowedTools | None = None

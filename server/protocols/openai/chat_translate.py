@@ -5,9 +5,9 @@ from functools import partial
 
 from chat_templates.request import Call, Message, Tool, ToolChoice, TurnRequest
 from server.config.settings import ApiSettings
-from server.errors import ApiError
+from server.http.errors import ApiError
 from server.protocols.common.fields import checked_choice, function_tool, unique_tools
-from server.protocols.common.respond import Order
+from server.protocols.common.respond import TranslatedRequest
 from server.protocols.openai.chat_reply import ChatReply
 from server.protocols.openai.chat_request import ChatMessage, ChatRequest
 from server.protocols.openai.shared_request import find_answer, generation, text_request
@@ -15,13 +15,13 @@ from server.protocols.openai.shared_request import find_answer, generation, text
 CHAT_PARAMS = {"template_options": "chat_template_kwargs", "schema": "tools[{}].function.parameters"}
 
 
-def chat_order(body: ChatRequest, settings: ApiSettings) -> Order:
+def translate_chat(body: ChatRequest, settings: ApiSettings) -> TranslatedRequest:
     new_reply = partial(ChatReply, body, settings.resolve_model(body.model))
     if body.top_logprobs and not body.logprobs:
         raise ApiError(400, "'top_logprobs' needs 'logprobs' to be true.", "top_logprobs")
     is_eager = body.stream_options.eager_tool_arguments
     streams_arguments = body.stream and (settings.eager_tool_arguments if is_eager is None else is_eager)
-    return Order(
+    return TranslatedRequest(
         replace(turn_request(body), streams_arguments=streams_arguments),
         replace(generation(body, body.top_logprobs if body.logprobs else None), is_traced=body.trace),
         body.stream,
@@ -67,14 +67,14 @@ def _message(message: ChatMessage, path: str) -> Message:
 
 
 def _tool_choice(body: ChatRequest, tools: tuple[Tool, ...]) -> ToolChoice:
-    wire = body.tool_choice
-    if wire.type == "function":
-        assert wire.function is not None
-        choice = ToolChoice("required", (wire.function.name,), is_parallel=False)
-    elif wire.type == "allowed_tools":
-        assert wire.allowed_tools is not None
-        names = tuple(tool.function.name for tool in wire.allowed_tools.tools)
-        choice = ToolChoice(wire.allowed_tools.mode, names, body.parallel_tool_calls)
+    given = body.tool_choice
+    if given.type == "function":
+        assert given.function is not None
+        choice = ToolChoice("required", (given.function.name,), is_parallel=False)
+    elif given.type == "allowed_tools":
+        assert given.allowed_tools is not None
+        names = tuple(tool.function.name for tool in given.allowed_tools.tools)
+        choice = ToolChoice(given.allowed_tools.mode, names, body.parallel_tool_calls)
     else:
-        choice = ToolChoice(wire.type, None, body.parallel_tool_calls)
+        choice = ToolChoice(given.type, None, body.parallel_tool_calls)
     return checked_choice(replace(choice, max_repeats=body.max_repeated_calls), tools)

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, StrictInt
 from chat_templates.events import Event, Text, TokenScore, TurnEnd
 from server.config.settings import ApiSettings
 from server.protocols.common.fields import Unsupported
-from server.protocols.common.respond import Json, Order
+from server.protocols.common.respond import Json, TranslatedRequest
 from server.protocols.openai.shared_reply import LEAST_LOGPROB, ChunkedReply
 from server.protocols.openai.shared_request import GenerationRequest, find_answer, generation, text_request
 from server.service.prepare import PreparedTurn
@@ -32,9 +32,9 @@ class CompletionRequest(GenerationRequest):
     suffix: Unsupported = None
 
 
-def completion_order(body: CompletionRequest, settings: ApiSettings) -> Order:
+def translate_completion(body: CompletionRequest, settings: ApiSettings) -> TranslatedRequest:
     max_tokens = body.max_tokens or _DEFAULT_MAX_TOKENS
-    return Order(
+    return TranslatedRequest(
         text_request(body),
         replace(generation(body, body.logprobs), max_tokens=max_tokens, raw_prompts=tuple(body.prompt)),
         body.stream,

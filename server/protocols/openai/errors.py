@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from server.errors import ApiError
+from server.http.errors import ApiError
 
 
 def error_body(error: ApiError) -> dict[str, Any]:

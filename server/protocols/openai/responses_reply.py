@@ -6,7 +6,7 @@ import time
 from typing import NamedTuple
 
 from chat_templates.events import CallStart, Text
-from server.errors import ApiError
+from server.http.errors import ApiError
 from server.protocols.common.block_reply import BlockReply, Opener
 from server.protocols.common.respond import Json, new_id
 from server.protocols.openai.responses_request import ResponsesRequest

@@ -10,8 +10,8 @@ from server.protocols.common.fields import (
     LongToolName,
     PastArguments,
     Pattern,
+    RequestModel,
     Unsupported,
-    Wire,
     WithoutPeerConstraints,
     refused,
     without_built_in,
@@ -21,11 +21,11 @@ _STATELESS = "this server keeps no state; send the whole conversation in 'input'
 Stateful = Annotated[None, refused(_STATELESS)]
 
 
-class ReasoningPart(Wire):
+class ReasoningPart(RequestModel):
     text: str = ""
 
 
-class InputItem(Wire):
+class InputItem(RequestModel):
     type: Literal[
         "message", "reasoning", "function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output"
     ] = "message"
@@ -47,13 +47,13 @@ class InputItem(Wire):
         return kind
 
 
-class InputFormat(Wire):
+class InputFormat(RequestModel):
     type: Literal["text", "grammar"] = "text"
     syntax: Literal["lark", "regex"] = "lark"
     definition: Pattern = ""
 
 
-class ResponsesTool(Wire):
+class ResponsesTool(RequestModel):
     # Hosted tools, such as web_search, are skipped.
     type: Annotated[str, without_built_in("shell", "local_shell", "apply_patch", "computer")] = "function"
     name: LongToolName | None = None
@@ -65,7 +65,7 @@ class ResponsesTool(Wire):
     tools: list["ResponsesTool"] = []  # of a namespace
 
 
-class NamedTool(Wire):
+class NamedTool(RequestModel):
     name: str = ""
     namespace: str = ""
 
@@ -76,7 +76,7 @@ class ResponsesToolChoice(NamedTool):
     tools: list[NamedTool] = []
 
 
-class TextFormat(Wire):
+class TextFormat(RequestModel):
     type: Literal["text", "json_object", "json_schema"] = "text"
     name: str | None = None
     description: str | None = None
@@ -84,11 +84,11 @@ class TextFormat(Wire):
     strict: bool = False
 
 
-class TextOptions(Wire):
+class TextOptions(RequestModel):
     format: TextFormat = TextFormat()
 
 
-class ReasoningOptions(Wire):
+class ReasoningOptions(RequestModel):
     effort: str | None = None
 
 

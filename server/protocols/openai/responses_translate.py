@@ -8,18 +8,18 @@ from functools import partial
 
 from chat_templates.request import Call, JsonAnswer, Message, Tool, ToolChoice, TurnRequest
 from server.config.settings import ApiSettings
-from server.errors import ApiError
+from server.http.errors import ApiError
 from server.protocols.common.fields import Sampled, checked_choice, function_tool, unique_tools
-from server.protocols.common.respond import Order
+from server.protocols.common.respond import TranslatedRequest
 from server.protocols.openai.responses_reply import ResponsesReply, ToolLabel
 from server.protocols.openai.responses_request import InputItem, ResponsesRequest, ResponsesTool, TextFormat
-from server.service.prepare import Generation
+from server.service.prepare import GenerationSettings
 
 # No index for a schema: namespaces and skipped tools shift them, and the message names the tool.
 _PARAMS = {"messages": "input", "answer": "text.format"}
 
 
-def responses_order(body: ResponsesRequest, settings: ApiSettings) -> Order:
+def translate_responses(body: ResponsesRequest, settings: ApiSettings) -> TranslatedRequest:
     model_name = settings.resolve_model(body.model)
     found = list(_find_tools(body.tools, "tools", None))
     tools = unique_tools((path, tool) for path, tool, _ in found)
@@ -31,9 +31,13 @@ def responses_order(body: ResponsesRequest, settings: ApiSettings) -> Order:
         streams_arguments=body.stream and settings.eager_tool_arguments,
         reasoning_effort=body.reasoning.effort,
     )
-    generation = Generation(body.model_dump(include={*Sampled.model_fields}, exclude_none=True), body.max_output_tokens)
+    generation = GenerationSettings(
+        body.model_dump(include={*Sampled.model_fields}, exclude_none=True), body.max_output_tokens
+    )
     labels = {tool.name: label for _, tool, label in found}
-    return Order(request, generation, body.stream, _PARAMS, partial(ResponsesReply, body, model_name, labels))
+    return TranslatedRequest(
+        request, generation, body.stream, _PARAMS, partial(ResponsesReply, body, model_name, labels)
+    )
 
 
 def _flat_name(namespace: str | None, name: str) -> str:
@@ -60,32 +64,32 @@ def _find_tools(
         yield f"{path}[{index}].name", _taking_text(made, tool) if label.is_custom else made, label
 
 
-def _taking_text(tool: Tool, wire: ResponsesTool) -> Tool:
+def _taking_text(tool: Tool, given: ResponsesTool) -> Tool:
     """A custom tool is a function of one string."""
     text, grammar = {"type": "string"}, None
-    if wire.format.type == "grammar" and wire.format.syntax == "regex":
-        text["pattern"] = f"^(?:{wire.format.definition})$"
-    elif wire.format.type == "grammar":
-        grammar = wire.format.definition
+    if given.format.type == "grammar" and given.format.syntax == "regex":
+        text["pattern"] = f"^(?:{given.format.definition})$"
+    elif given.format.type == "grammar":
+        grammar = given.format.definition
         text["description"] = f"Text in this Lark grammar:\n{grammar}"
     parameters = {"type": "object", "properties": {"input": text}, "required": ["input"], "additionalProperties": False}
     return replace(tool, parameters=parameters, input_grammar=grammar)
 
 
 def _tool_choice(body: ResponsesRequest) -> ToolChoice:
-    wire = body.tool_choice
-    if wire.type == "function" or wire.type == "custom":
-        return ToolChoice("required", (_flat_name(wire.namespace, wire.name),), is_parallel=False)
-    if wire.type == "allowed_tools":
-        names = tuple(_flat_name(tool.namespace, tool.name) for tool in wire.tools if tool.name)
-        return ToolChoice(wire.mode, names, body.parallel_tool_calls)
-    return ToolChoice(wire.type, None, body.parallel_tool_calls)
+    given = body.tool_choice
+    if given.type == "function" or given.type == "custom":
+        return ToolChoice("required", (_flat_name(given.namespace, given.name),), is_parallel=False)
+    if given.type == "allowed_tools":
+        names = tuple(_flat_name(tool.namespace, tool.name) for tool in given.tools if tool.name)
+        return ToolChoice(given.mode, names, body.parallel_tool_calls)
+    return ToolChoice(given.type, None, body.parallel_tool_calls)
 
 
-def _answer(wire: TextFormat) -> JsonAnswer | None:
-    if wire.type == "json_schema" and wire.json_schema is None:
+def _answer(given: TextFormat) -> JsonAnswer | None:
+    if given.type == "json_schema" and given.json_schema is None:
         raise ApiError(400, "The type 'json_schema' needs the field 'schema'.", "text.format.schema")
-    return None if wire.type == "text" else JsonAnswer(wire.json_schema, wire.description, wire.strict)
+    return None if given.type == "text" else JsonAnswer(given.json_schema, given.description, given.strict)
 
 
 def _messages(body: ResponsesRequest) -> tuple[Message, ...]:

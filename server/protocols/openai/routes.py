@@ -10,10 +10,10 @@ from server.config.settings import ApiSettings
 from server.http.body import read_body, takes
 from server.protocols.common.respond import respond
 from server.protocols.openai.chat_request import ChatRequest
-from server.protocols.openai.chat_translate import chat_order
-from server.protocols.openai.completions import CompletionRequest, completion_order
+from server.protocols.openai.chat_translate import translate_chat
+from server.protocols.openai.completions import CompletionRequest, translate_completion
 from server.protocols.openai.responses_request import ResponsesRequest
-from server.protocols.openai.responses_translate import responses_order
+from server.protocols.openai.responses_translate import translate_responses
 from server.service.turns import TurnService
 
 
@@ -37,16 +37,16 @@ def openai_routes(service: TurnService, settings: ApiSettings) -> APIRouter:
     @router.post("/chat/completions/", include_in_schema=False)
     async def complete_chat(request: Request) -> Response:
         body = await read_body(request, ChatRequest, settings.limits)
-        return await respond(request, service, chat_order(body, settings))
+        return await respond(request, service, translate_chat(body, settings))
 
     @router.post("/responses", openapi_extra=takes(ResponsesRequest))
     async def create_response(request: Request) -> Response:
         body = await read_body(request, ResponsesRequest, settings.limits)
-        return await respond(request, service, responses_order(body, settings))
+        return await respond(request, service, translate_responses(body, settings))
 
     @router.post("/completions", openapi_extra=takes(CompletionRequest))
     async def complete_text(request: Request) -> Response:
         body = await read_body(request, CompletionRequest, settings.limits)
-        return await respond(request, service, completion_order(body, settings))
+        return await respond(request, service, translate_completion(body, settings))
 
     return router

@@ -5,8 +5,8 @@ import time
 from abc import abstractmethod
 
 from chat_templates.events import TurnEnd
-from server.errors import ApiError
-from server.protocols.common.respond import Json, Reply
+from server.http.errors import ApiError
+from server.protocols.common.respond import Json, ReplyWriter
 from server.protocols.openai.errors import error_body
 from server.protocols.openai.shared_request import GenerationRequest
 from server.service.prepare import PreparedTurn
@@ -14,7 +14,7 @@ from server.service.prepare import PreparedTurn
 LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
 
 
-class ChunkedReply(Reply):
+class ChunkedReply(ReplyWriter):
     id_prefix: str
     chunk_object: str
     whole_object: str

@@ -6,12 +6,12 @@ from pydantic import AliasChoices, BeforeValidator, Field
 from pydantic_core import from_json
 
 from chat_templates.request import JsonAnswer, PatternAnswer, TurnRequest
-from server.errors import ApiError
-from server.protocols.common.fields import JsonSchema, Pattern, Sampled, StopString, Unsupported, Wire
-from server.service.prepare import Generation
+from server.http.errors import ApiError
+from server.protocols.common.fields import JsonSchema, Pattern, RequestModel, Sampled, StopString, Unsupported
+from server.service.prepare import GenerationSettings
 
 SchemaOrText = Annotated[JsonSchema, BeforeValidator(lambda v: from_json(v) if isinstance(v, str) else v)]
-Choices = Annotated[list[Annotated[str, Field(max_length=10_000)]], Field(min_length=1, max_length=10_000)]
+AllowedTexts = Annotated[list[Annotated[str, Field(max_length=10_000)]], Field(min_length=1, max_length=10_000)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 
 _SAMPLING_FIELDS = {
@@ -24,29 +24,29 @@ _SAMPLING_FIELDS = {
 }
 
 
-class NamedSchema(Wire):
+class NamedSchema(RequestModel):
     description: str | None = None
     json_schema: JsonSchema | None = Field(default=None, alias="schema")
     strict: bool = False
     stray_keyword: Any = Field(None, validation_alias=AliasChoices("type", "properties", "$ref", "anyOf", "oneOf"))
 
 
-class ResponseFormat(Wire):
+class ResponseFormat(RequestModel):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: NamedSchema | None = None
     bare_schema: JsonSchema | None = Field(default=None, alias="schema")  # where llama.cpp takes it
 
 
-class StructuredOutputs(Wire):
+class StructuredOutputs(RequestModel):
     json_schema: SchemaOrText | None = Field(default=None, alias="json")
     json_object: bool = False
     regex: Pattern | None = None
-    choice: Choices | None = None
+    choice: AllowedTexts | None = None
     grammar: Pattern | None = None
     structural_tag: Unsupported = None
 
 
-class StreamOptions(Wire):
+class StreamOptions(RequestModel):
     include_usage: bool = False
     eager_tool_arguments: bool | None = None
 
@@ -76,7 +76,7 @@ class GenerationRequest(Sampled):
     structured_outputs: StructuredOutputs = StructuredOutputs()
     guided_json: SchemaOrText | None = None
     guided_regex: Pattern | None = None
-    guided_choice: Choices | None = None
+    guided_choice: AllowedTexts | None = None
     guided_grammar: Pattern | None = None
     json_schema: SchemaOrText | None = None
     regex: Pattern | None = None
@@ -92,9 +92,9 @@ def text_request(body: GenerationRequest) -> TurnRequest:
     )
 
 
-def generation(body: GenerationRequest, num_top_logprobs: int | None) -> Generation:
+def generation(body: GenerationRequest, num_top_logprobs: int | None) -> GenerationSettings:
     sampling = body.model_dump(include=_SAMPLING_FIELDS, exclude_none=True) | {"num_top_logprobs": num_top_logprobs}
-    return Generation(sampling, body.max_tokens, body.min_tokens, body.ignore_eos, body.n)
+    return GenerationSettings(sampling, body.max_tokens, body.min_tokens, body.ignore_eos, body.n)
 
 
 def find_answer(body: GenerationRequest) -> tuple[str, JsonAnswer | PatternAnswer | None]:
@@ -127,14 +127,14 @@ def find_answer(body: GenerationRequest) -> tuple[str, JsonAnswer | PatternAnswe
     return found[0] if found else ("response_format", None)
 
 
-def _response_format(wire: ResponseFormat) -> JsonAnswer | None:
-    if wire.type == "text":
+def _response_format(given: ResponseFormat) -> JsonAnswer | None:
+    if given.type == "text":
         return None
-    if (named := wire.json_schema) is not None:
-        schema = wire.bare_schema if named.json_schema is None else named.json_schema
+    if (named := given.json_schema) is not None:
+        schema = given.bare_schema if named.json_schema is None else named.json_schema
         if schema is None and named.stray_keyword is not None:
             raise ApiError(400, "The schema belongs under 'json_schema.schema'.", "response_format.json_schema.schema")
         return JsonAnswer(schema, named.description, named.strict)
-    if wire.type == "json_schema" and wire.bare_schema is None:
+    if given.type == "json_schema" and given.bare_schema is None:
         raise ApiError(400, "The type 'json_schema' needs the field 'json_schema'.", "response_format.json_schema")
-    return JsonAnswer(wire.bare_schema)
+    return JsonAnswer(given.bare_schema)

@@ -17,14 +17,14 @@ def test_errors_raise_instead_of_masking_all_but_the_end(vocabulary):
 
 def test_forced_text_never_becomes_a_control_token(vocabulary):
     text = "a</tool_call> <|end_of_text|>b"
-    forced = Matcher.compile(f'start: "{text}"', vocabulary).take_forced()
+    forced = Matcher.compile(f'start: "{text}"', vocabulary).jump_forward()
     assert b"".join(vocabulary.token_bytes[token_id] for token_id in forced) == text.encode()
     assert set(forced).isdisjoint(vocabulary.control_ids.values())
 
 
 def test_forcing_holds_back_a_tail_that_could_merge(vocabulary):
     matcher = Matcher.compile(r'start: "{\"city\": \"" /[a-z.]*/ "\"}"', vocabulary)
-    assert matcher.take_forced() == vocabulary.encode('{"city":')
+    assert matcher.jump_forward() == vocabulary.encode('{"city":')
 
 
 def test_a_mask_down_one_copy_does_not_leak_into_another(vocabulary):
@@ -46,7 +46,7 @@ def test_allows_agrees_with_the_mask_for_every_token(vocabulary):
         bits = np.unpackbits(np.frombuffer(matcher.mask(), np.uint8), bitorder="little")
         assert [i for i in range(vocabulary.num_tokens) if matcher.allows(i) != bits[i]] == []
         matcher.consume(step)
-        matcher.take_forced()
+        matcher.jump_forward()
 
 
 def test_free_text_ends_exactly_where_a_tag_is_spelled(vocabulary):

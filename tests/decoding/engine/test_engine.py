@@ -7,8 +7,8 @@ import torch
 from decoding.constraints.llguidance_engine.matcher import Matcher
 from decoding.job import Job
 from decoding.model.eager import runner
-from decoding.model.eager.sampler import HostPicks, SamplingError
-from decoding.sampling import Sampling
+from decoding.model.eager.sampler import HostPicks
+from decoding.sampling import Sampling, SamplingError
 from tests.models import assert_same_outputs, generate, make_engine, prepared, run_jobs, tiny_model
 
 GRAMMAR = r"""
@@ -97,10 +97,10 @@ def test_no_optimisation_changes_the_output(model, vocabulary, jobs, plain_resul
 def test_picks_without_their_masks_change_no_output(model, vocabulary, jobs, plain_results, monkeypatch):
     num_refused = 0
 
-    def picks_without_spare_masks(logits, choices):
+    def picks_without_spare_masks(logits, sample_points):
         nonlocal num_refused
-        picks = HostPicks(logits, [replace(c, allowed=None) if c.may_skip_mask else c for c in choices])
-        num_refused += sum(not c.allowed.allows(picks[i].token_id) for i, c in enumerate(choices) if c.allowed)
+        picks = HostPicks(logits, [replace(c, allowed=None) if c.may_skip_mask else c for c in sample_points])
+        num_refused += sum(not c.allowed.allows(picks[i].token_id) for i, c in enumerate(sample_points) if c.allowed)
         return picks
 
     monkeypatch.setattr(runner, "HostPicks", picks_without_spare_masks)
@@ -238,7 +238,7 @@ def test_scopes_share_neither_prefixes_nor_drafts(model, vocabulary):
 
     def run(scope):
         before = engine.counts.accepted_tokens
-        (result,) = run_jobs(engine, [Job(list(range(41)), 30, GREEDY, scope=scope)])
+        (result,) = run_jobs(engine, [Job(list(range(41)), 30, GREEDY, cache_scope=scope)])
         return result.num_cached_tokens, engine.counts.accepted_tokens > before + 5
 
     assert [run(scope) for scope in "aaab"][2:] == [(40, True), (0, False)]

@@ -7,8 +7,7 @@ import torch
 
 from decoding.job import Job
 from decoding.model.cpu import has_kernels
-from decoding.model.eager.sampler import SamplingError
-from decoding.sampling import Sampling
+from decoding.sampling import Sampling, SamplingError
 from tests.models import make_engine, prepared, run_jobs, tiny_model
 
 pytestmark = pytest.mark.skipif(not has_kernels(), reason="needs AVX-512 BF16")

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from decoding.batch import Choice
+from decoding.batch import SamplePoint
 from decoding.model.eager.sampler import HostPicks
 from decoding.sampling import Sampling
 
@@ -22,7 +22,7 @@ class Without:
 
 
 def pick(sampling, reply_index=0, **fields):
-    return HostPicks(np.log(CHANCES)[None], [Choice(0, sampling, reply_index, **fields)])[0].token_id
+    return HostPicks(np.log(CHANCES)[None], [SamplePoint(0, sampling, reply_index, **fields)])[0].token_id
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from decoding.batch import Segment
-from decoding.model.gpu.host.shapes import PAGE_SIZE, Limits
+from decoding.model.gpu.host.shapes import PAGE_SIZE, StepLimits
 
 # A tile is six words: first row, rows, start of its page table, first key, end of the keys, part.
 TILE_WORDS = 6
@@ -37,7 +37,7 @@ class _Span(NamedTuple):
     num_keys: int
 
 
-def plan_tiles(segments: list[Segment], limits: Limits, max_parts: int) -> TilePlan:
+def plan_tiles(segments: list[Segment], limits: StepLimits, max_parts: int) -> TilePlan:
     tables = [array("i", s.page_ids[: -(-(s.start + len(s.token_ids)) // PAGE_SIZE)]).tobytes() for s in segments]
     order = sorted(range(len(segments)), key=tables.__getitem__)
     segments, tables = [segments[index] for index in order], [tables[index] for index in order]

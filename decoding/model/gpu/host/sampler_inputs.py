@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from decoding.batch import Batch, Choice, Pick
-from decoding.model.eager.sampler import SamplingError, noise_keys
-from decoding.model.gpu.host.shapes import Limits
+from decoding.batch import Batch, Pick, SamplePoint
+from decoding.model.eager.sampler import noise_keys
+from decoding.model.gpu.host.shapes import StepLimits
 from decoding.model.gpu.host.staging import Staging
-from decoding.sampling import Logprobs
+from decoding.sampling import Logprobs, SamplingError
 
 
 class Field(IntEnum):
@@ -53,16 +53,18 @@ NOT_FINITE, NOTHING_ALLOWED = -1, -2
 
 
 class DevicePicks:
-    def __init__(self, results: NDArray[np.int32], choices: list[Choice], errors: dict[int, Exception]) -> None:
+    def __init__(
+        self, results: NDArray[np.int32], sample_points: list[SamplePoint], errors: dict[int, Exception]
+    ) -> None:
         self._results = results
         self._token_ids = results[:, 0].tolist()
-        self._choices = choices
+        self._sample_points = sample_points
         self._errors = errors
 
     def __getitem__(self, index: int) -> Pick:
         if index in self._errors:
             raise self._errors[index]
-        token_id, num_top = self._token_ids[index], self._choices[index].sampling.num_top_logprobs
+        token_id, num_top = self._token_ids[index], self._sample_points[index].sampling.num_top_logprobs
         if token_id == NOTHING_ALLOWED:
             raise SamplingError("the grammar allows no token here")
         if token_id == NOT_FINITE:
@@ -75,17 +77,17 @@ class DevicePicks:
         return Pick(token_id, Logprobs(floats[1], list(top)))
 
 
-class ChoiceBuffers:
+class SamplerBuffers:
     """`inputs` holds a record for each choice, and behind them the masks, biases and contexts."""
 
-    def __init__(self, limits: Limits, device: torch.device) -> None:
+    def __init__(self, limits: StepLimits, device: torch.device) -> None:
         self._num_tokens = limits.num_tokens
         self._mask_words = -(-limits.num_tokens // 32)
         # No graph holds the address of this buffer, so it can grow when long contexts need more.
         self.inputs = Staging(limits.max_step_tokens * (RECORD_WORDS + self._mask_words), device)
         self.results = Staging(limits.max_step_tokens * RESULT_WORDS, device)
         self.num_words = 0
-        self.num_choices = 0
+        self.num_points = 0
         self.wants_logprobs = False
         self._bytes = self.inputs.on_host.data.cast("B")
         self._errors: dict[int, Exception] = {}
@@ -95,50 +97,50 @@ class ChoiceBuffers:
 
     def write(self, batch: Batch) -> None:
         """Builds the masks, which is the costly part: call it while the forward pass runs."""
-        self.num_choices = len(batch.choices)
-        self.num_words = self.num_choices * RECORD_WORDS
-        self.wants_logprobs = any(choice.sampling.num_top_logprobs is not None for choice in batch.choices)
+        self.num_points = len(batch.sample_points)
+        self.num_words = self.num_points * RECORD_WORDS
+        self.wants_logprobs = any(point.sampling.num_top_logprobs is not None for point in batch.sample_points)
         self._errors, self._contexts, self._biases = {}, {}, {}
         stops = list(itertools.accumulate(len(segment.token_ids) for segment in batch.segments))
         # Backwards, as the context of a segment's last choice begins with those of the others.
-        for index in reversed(range(self.num_choices)):
-            choice = batch.choices[index]
+        for index in reversed(range(self.num_points)):
+            point = batch.sample_points[index]
             try:
-                record = self._record(choice, bisect.bisect(stops, choice.row))
+                record = self._record(point, bisect.bisect(stops, point.row))
             except Exception as error:  # it matters only if the pick is read, and a draft's may never be
                 self._errors[index], record = error, _SKIPPED
             self._bytes[index * _RECORD.size : (index + 1) * _RECORD.size] = record
 
     def add_spare_masks(self, batch: Batch, has_time: Callable[[], bool]) -> None:
         """After `write`, the masks that may be skipped: most are never needed, so none may keep the device waiting."""
-        for index, choice in enumerate(batch.choices):
-            if choice.may_skip_mask and choice.allowed is not None:
+        for index, point in enumerate(batch.sample_points):
+            if point.may_skip_mask and point.allowed is not None:
                 if not has_time():
                     return
                 with contextlib.suppress(Exception):  # it is raised again if the pick has to be made again
-                    start = self._add_mask(choice.allowed.mask())
+                    start = self._add_mask(point.allowed.mask())
                     self.inputs.on_host[index * RECORD_WORDS + Field.MASK_START] = start
 
     def read(self, batch: Batch) -> DevicePicks:
-        results = self.results.on_host[: self.num_choices * RESULT_WORDS].reshape(-1, RESULT_WORDS)
-        return DevicePicks(results.copy(), batch.choices, self._errors)
+        results = self.results.on_host[: self.num_points * RESULT_WORDS].reshape(-1, RESULT_WORDS)
+        return DevicePicks(results.copy(), batch.sample_points, self._errors)
 
-    def _record(self, choice: Choice, segment_index: int) -> bytes:
-        sampling = choice.sampling
+    def _record(self, point: SamplePoint, segment_index: int) -> bytes:
+        sampling = point.sampling
         num_top = -1 if sampling.num_top_logprobs is None else sampling.num_top_logprobs
         if num_top > min(MAX_TOP_LOGPROBS, self._num_tokens):
             raise ValueError(f"at most {MAX_TOP_LOGPROBS} top logprobs can be reported")
-        if choice.forced_id is not None:
-            return _RECORD.pack(choice.forced_id, num_top, *[0] * (RECORD_WORDS - 2))
+        if point.forced_id is not None:
+            return _RECORD.pack(point.forced_id, num_top, *[0] * (RECORD_WORDS - 2))
         is_greedy = sampling.is_greedy
         return _RECORD.pack(
             -1,
             num_top,
-            0 if choice.allowed is None or choice.may_skip_mask else self._add_mask(choice.allowed.mask()),
-            *(self._add_bias(choice, segment_index) if sampling.logit_bias or choice.banned_ids else (0, 0)),
-            *(self._add_context(choice, segment_index) if sampling.has_penalties else (0, 0, 0)),
+            0 if point.allowed is None or point.may_skip_mask else self._add_mask(point.allowed.mask()),
+            *(self._add_bias(point, segment_index) if sampling.logit_bias or point.banned_ids else (0, 0)),
+            *(self._add_context(point, segment_index) if sampling.has_penalties else (0, 0, 0)),
             min(sampling.top_k, self._num_tokens),
-            *((0, 0) if is_greedy else noise_keys(sampling.seed, choice.reply_index)),
+            *((0, 0) if is_greedy else noise_keys(sampling.seed, point.reply_index)),
             0.0 if is_greedy else sampling.temperature,
             sampling.top_p,
             -math.log(sampling.min_p) if sampling.min_p else math.inf,
@@ -150,23 +152,23 @@ class ChoiceBuffers:
     def _add_mask(self, mask: bytes) -> int:
         return self._add(mask.ljust(self._mask_words * 4, b"\0"))
 
-    def _add_bias(self, choice: Choice, segment_index: int) -> tuple[int, int]:
-        key = (segment_index, frozenset(choice.banned_ids))
+    def _add_bias(self, point: SamplePoint, segment_index: int) -> tuple[int, int]:
+        key = (segment_index, frozenset(point.banned_ids))
         if key not in self._biases:
-            bias = {**choice.sampling.logit_bias, **dict.fromkeys(choice.banned_ids, -math.inf)}
+            bias = {**point.sampling.logit_bias, **dict.fromkeys(point.banned_ids, -math.inf)}
             if not 0 <= min(bias) <= max(bias) < self._num_tokens:
                 raise ValueError("a biased token id is one that the model lacks")
             start = self._add(array("i", bias).tobytes() + array("f", bias.values()).tobytes())
             self._biases[key] = start, len(bias)
         return self._biases[key]
 
-    def _add_context(self, choice: Choice, segment_index: int) -> tuple[int, int, int]:
-        length = len(choice.context_ids)
+    def _add_context(self, point: SamplePoint, segment_index: int) -> tuple[int, int, int]:
+        length = len(point.context_ids)
         start, num_written = self._contexts.get(segment_index, (0, 0))
         if num_written < length:
-            start = self._add(struct.pack(f"={length}i", *choice.context_ids))
+            start = self._add(struct.pack(f"={length}i", *point.context_ids))
             self._contexts[segment_index] = start, length
-        return start, length - choice.reply_index, length
+        return start, length - point.reply_index, length
 
     def _add(self, data: bytes) -> int:
         start = self.num_words

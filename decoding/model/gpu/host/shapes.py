@@ -22,7 +22,7 @@ class StepShape(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Limits:
+class StepLimits:
     """All that the host's share of a step needs to know. The defaults suit Llama-3.1-8B on an H100."""
 
     num_tokens: int  # the tokenizer's length: logits past it are padding
@@ -32,19 +32,19 @@ class Limits:
     tile_tokens: int = 16  # query tokens that one program of the attention kernel takes
     num_wanted_tiles: int = 33  # with fewer, part of the GPU would idle
 
-    def shape_for(self, num_rows: int, num_choices: int) -> StepShape:
+    def shape_for(self, num_rows: int, num_points: int) -> StepShape:
         if num_rows > self.max_step_tokens:
             raise ValueError(f"a step has {num_rows} tokens, but the buffers hold {self.max_step_tokens}")
         power = 1 << (num_rows - 1).bit_length()
         # Powers of two up to 16, then multiples of 16, then four sizes to each doubling.
         unit = max(min(power, 16), power // 8)
         padded = min(-(-num_rows // unit) * unit, self.max_step_tokens)
-        return StepShape(padded, min(padded, _FEW_LOGIT_ROWS) if num_choices <= _FEW_LOGIT_ROWS else padded)
+        return StepShape(padded, min(padded, _FEW_LOGIT_ROWS) if num_points <= _FEW_LOGIT_ROWS else padded)
 
     def all_shapes(self) -> list[StepShape]:
         """Largest first, so that the others fit into the memory that it leaves behind."""
         sizes = range(1, self.max_step_tokens + 1)
-        return sorted({self.shape_for(n, num_choices) for n in sizes for num_choices in (0, n)}, reverse=True)
+        return sorted({self.shape_for(n, num_points) for n in sizes for num_points in (0, n)}, reverse=True)
 
     def max_tiles(self, shape: StepShape) -> int:
         """A row is in two spans at most, a span may end in a part-filled tile, and splitting adds the rest."""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from decoding.batch import Batch
 from decoding.model.gpu.host.attention_plan import TILE_WORDS, plan_tiles
-from decoding.model.gpu.host.shapes import PAGE_SIZE, Limits, StepShape
+from decoding.model.gpu.host.shapes import PAGE_SIZE, StepLimits, StepShape
 from decoding.model.gpu.host.staging import Staging
 
 Words = TypeVar("Words", NDArray[np.int32], Tensor)
@@ -31,7 +31,7 @@ class StepViews(Generic[Words]):
 
 
 class StepInputs:
-    def __init__(self, limits: Limits, device: torch.device) -> None:
+    def __init__(self, limits: StepLimits, device: torch.device) -> None:
         self._limits = limits
         self._bounds = {shape: _bounds(limits, shape) for shape in limits.all_shapes()}
         max_page_ids = min(limits.max_num_seqs, limits.max_step_tokens) * -(-limits.max_length // PAGE_SIZE)
@@ -46,7 +46,7 @@ class StepInputs:
     def write(self, batch: Batch) -> StepShape:
         lengths = [len(segment.token_ids) for segment in batch.segments]
         num_rows = sum(lengths)
-        shape = self._limits.shape_for(num_rows, len(batch.choices))
+        shape = self._limits.shape_for(num_rows, len(batch.sample_points))
         plan = plan_tiles(batch.segments, self._limits, shape.max_parts)
         self.write_padding(shape)
         views = self._host_views[shape]
@@ -72,7 +72,7 @@ class StepInputs:
         views.slots[:num_rows] = page_ids[table_starts + positions // PAGE_SIZE] * PAGE_SIZE + positions % PAGE_SIZE
         views.num_parts[:num_rows] = num_parts
         new_rows = self._row_numbers[:num_rows] + np.array(row_shifts).repeat(lengths)
-        views.logit_rows[: len(batch.choices)] = new_rows[[choice.row for choice in batch.choices]]
+        views.logit_rows[: len(batch.sample_points)] = new_rows[[point.row for point in batch.sample_points]]
         return shape
 
     def write_padding(self, shape: StepShape) -> None:
@@ -87,7 +87,7 @@ class StepInputs:
         return StepViews(*(words[bounds] for bounds in self._bounds[shape]))
 
 
-def _bounds(limits: Limits, shape: StepShape) -> list[slice]:
+def _bounds(limits: StepLimits, shape: StepShape) -> list[slice]:
     """Each field starts at a multiple of 16 bytes: Triton compiles a kernel again for another alignment."""
     bounds, start = [], 0
     for size in (*[shape.num_rows] * 4, shape.num_logit_rows, limits.max_tiles(shape) * TILE_WORDS):

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from decoding.model.eager.sampler import _NOISE_RANGE
 from decoding.model.gpu.host import sampler_inputs
-from decoding.model.gpu.host.sampler_inputs import ChoiceBuffers, Field
-from decoding.model.gpu.host.shapes import Limits
+from decoding.model.gpu.host.sampler_inputs import Field, SamplerBuffers
+from decoding.model.gpu.host.shapes import StepLimits
 
 # Choices in one launch: about one for each multiprocessor. It bounds the scratch memory.
 _MAX_PROGRAMS = 128
@@ -44,7 +44,7 @@ _NO_ID = tl.constexpr(2**31 - 1)
 
 
 class DeviceSampler:
-    def __init__(self, limits: Limits, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(self, limits: StepLimits, dtype: torch.dtype, device: torch.device) -> None:
         num_tokens = limits.num_tokens
         # Rows are padded for wide loads. What lies in the padding never counts.
         width = triton.cdiv(num_tokens, 32) * 32
@@ -57,23 +57,23 @@ class DeviceSampler:
         block = min(triton.next_power_of_2(width), 4096)
         self._sizes = {"TOKENS": num_tokens, "WIDTH": width, "BLOCK": block, "num_warps": max(block // 256, 1)}
 
-    def start(self, buffers: ChoiceBuffers) -> None:
+    def start(self, buffers: SamplerBuffers) -> None:
         """Queue the upload, the kernels and the download. Nothing here waits for the device."""
-        num_choices = buffers.num_choices
-        if not num_choices:
+        num_points = buffers.num_points
+        if not num_points:
             return
         buffers.inputs.upload(buffers.num_words)
         tensors = (self._logits, buffers.inputs.on_device, buffers.results.on_device)
         # One stage: loads that were moved ahead could pass a barrier.
-        for first in range(0, num_choices, _MAX_PROGRAMS):
-            grid = (min(num_choices - first, _MAX_PROGRAMS),)
+        for first in range(0, num_points, _MAX_PROGRAMS):
+            grid = (min(num_points - first, _MAX_PROGRAMS),)
             _pick[grid](*tensors, *self._scratch, first, num_stages=1, **self._sizes)
         if buffers.wants_logprobs:
-            _logprobs[(num_choices,)](*tensors, num_stages=1, **self._sizes)
-        buffers.results.download(num_choices * sampler_inputs.RESULT_WORDS)
+            _logprobs[(num_points,)](*tensors, num_stages=1, **self._sizes)
+        buffers.results.download(num_points * sampler_inputs.RESULT_WORDS)
 
 
-@triton.jit(do_not_specialize=["first_choice"])
+@triton.jit(do_not_specialize=["first_point"])
 def _pick(
     all_logits: tl.tensor,
     words: tl.tensor,
@@ -81,13 +81,13 @@ def _pick(
     all_scores: tl.tensor,
     all_floats: tl.tensor,
     all_ints: tl.tensor,
-    first_choice: tl.tensor,
+    first_point: tl.tensor,
     TOKENS: tl.constexpr,
     WIDTH: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """`floats` and `ints` hold each token's bias and uses at first, and later the candidates' gaps and ids."""
-    index = first_choice + tl.program_id(0)
+    index = first_point + tl.program_id(0)
     record = words + index * _RECORD_WORDS
     token_id = tl.load(record + _FORCED_ID)
     if token_id < 0:

@@ -42,7 +42,7 @@ class Mask:
         return self.allows_text(json.dumps(value, ensure_ascii=False))
 
     def forced_after(self, text):
-        return b"".join(map(self.vocabulary.spell, self.after(text).take_forced())).decode()
+        return b"".join(map(self.vocabulary.spell, self.after(text).jump_forward())).decode()
 
     def walk(self, rng, max_steps=300):
         """A random value under the mask, or None if it runs too long. A dead end raises."""

@@ -12,10 +12,10 @@ import torch
 from triton.backends.compiler import GPUTarget
 from triton.runtime import JITFunction, driver
 
-from decoding.batch import Batch, Choice, Segment
+from decoding.batch import Batch, SamplePoint, Segment
 from decoding.model.eager.attention import AttentionLayer
-from decoding.model.gpu.host.sampler_inputs import ChoiceBuffers
-from decoding.model.gpu.host.shapes import Limits
+from decoding.model.gpu.host.sampler_inputs import SamplerBuffers
+from decoding.model.gpu.host.shapes import StepLimits
 from decoding.model.gpu.host.staging import Staging
 from decoding.model.gpu.host.step_inputs import StepInputs
 from decoding.model.gpu.kernels.attention import TritonAttention
@@ -25,7 +25,7 @@ from decoding.model.layers.fused import HeadNorms
 from decoding.sampling import Sampling
 
 META = torch.device("meta")
-LIMITS = Limits(128256, 4096)
+LIMITS = StepLimits(128256, 4096)
 # (heads, KV heads, head size, type, softcap)
 ATTENTIONS = [
     (14, 2, 64, torch.float16, None),
@@ -54,8 +54,8 @@ def launch_everything():
     operations.activate(empty(1, 16, 2 * 14336))
     for norms in (None, HeadNorms(empty(128), empty(128), 1e-6)):
         operations.prepare_heads(empty(16, 48, 128)[:, :40], 32, norms, (empty(1, 16, 128), empty(1, 16, 128)))
-    buffers = ChoiceBuffers(LIMITS, META)
-    buffers.write(Batch([Segment([0], 0, [0])], [Choice(0, Sampling(num_top_logprobs=1), 0)]))
+    buffers = SamplerBuffers(LIMITS, META)
+    buffers.write(Batch([Segment([0], 0, [0])], [SamplePoint(0, Sampling(num_top_logprobs=1), 0)]))
     DeviceSampler(LIMITS, torch.bfloat16, META).start(buffers)
 
 

@@ -9,7 +9,7 @@ import torch
 from decoding.batch import Batch, Segment
 from decoding.model.eager.attention import AttentionLayer
 from decoding.model.gpu.host.attention_plan import ONLY_PART, TILE_WORDS, plan_tiles
-from decoding.model.gpu.host.shapes import PAGE_SIZE, Limits
+from decoding.model.gpu.host.shapes import PAGE_SIZE, StepLimits
 from decoding.model.gpu.host.step_inputs import StepInputs
 from decoding.model.gpu.kernels.attention import tile_tokens
 from decoding.model.gpu.self_check import TOLERANCES, attention_error
@@ -44,7 +44,7 @@ ARRIVING_TOGETHER = segments_of((112, 35, "a", 9), (144, 2, "a", 9), (144, 3, "a
 
 def error(segments, heads=(4, 2), head_dim=16, dtype=torch.float32, max_step_tokens=64, **options):
     shape = LayerShape(AttentionLayer(0, head_dim**-0.5, **options), *heads, head_dim, dtype)
-    limits = Limits(1, 0, max_step_tokens, len(segments), tile_tokens(heads[0] // heads[1]), num_wanted_tiles=8)
+    limits = StepLimits(1, 0, max_step_tokens, len(segments), tile_tokens(heads[0] // heads[1]), num_wanted_tiles=8)
     return attention_error(shape, segments, limits, DEVICE) / TOLERANCES[dtype]
 
 
@@ -81,7 +81,7 @@ def tiles_of(segments, limits):
 
 def test_a_tile_reads_a_catalog_once_for_all_its_sequences():
     segments = segments_of(*[(2048 + 20, 1, "ab"[i % 2], 128) for i in range(32)])
-    _, _, tiles = tiles_of(segments, Limits(1, 4096))
+    _, _, tiles = tiles_of(segments, StepLimits(1, 4096))
     assert sum(end - first for *_, first, end, _ in tiles) == 2 * 2048 + 32 * 21
 
 
@@ -89,12 +89,12 @@ def test_a_short_common_opening_does_not_hide_the_catalogs_behind_it():
     segments = segments_of(*[(2048, 1, "ab"[i % 2], 128) for i in range(8)])
     for segment in segments:
         segment.page_ids[:9] = segments[0].page_ids[:9]
-    _, _, tiles = tiles_of(segments, Limits(1, 4096))
+    _, _, tiles = tiles_of(segments, StepLimits(1, 4096))
     assert sum(end - first for *_, first, end, _ in tiles) == 2 * 2048 + 8
 
 
 def test_one_long_context_is_split_across_the_gpu():
-    assert len(tiles_of(segments_of((2047, 1, "", 0)), Limits(1, 4096))[2]) == 16
+    assert len(tiles_of(segments_of((2047, 1, "", 0)), StepLimits(1, 4096))[2]) == 16
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -105,7 +105,7 @@ def test_tiles_fit_their_buffer_and_cover_each_rows_keys_once(seed):
         num_shared = rng.choice([0, 8, 9, 200])
         start = num_shared * PAGE_SIZE + rng.choice([0, 5, 3000])
         specs.append((start, rng.choice([1, 2, 17, 65]), rng.choice("ab"), num_shared))
-    limits = Limits(1, 8192, 2048, len(specs), rng.choice([1, 9, 16, 64]), rng.choice([1, 33, 264]))
+    limits = StepLimits(1, 8192, 2048, len(specs), rng.choice([1, 9, 16, 64]), rng.choice([1, 33, 264]))
     segments = segments_of(*specs)
 
     shape, plan, tiles = tiles_of(segments, limits)
@@ -128,7 +128,7 @@ def test_tiles_fit_their_buffer_and_cover_each_rows_keys_once(seed):
 
 
 def test_a_step_leaves_nothing_of_a_longer_one_behind():
-    limits = Limits(1, 1024, 64)
+    limits = StepLimits(1, 1024, 64)
     used, fresh = StepInputs(limits, DEVICE), StepInputs(limits, DEVICE)
     used.write(Batch(RAGGED, []))
     views = []
@@ -142,12 +142,12 @@ def test_a_step_leaves_nothing_of_a_longer_one_behind():
 
 @pytest.mark.parametrize("max_step_tokens", [1, 100, 2048, 3000])
 def test_every_step_has_a_captured_shape_with_little_padding(max_step_tokens):
-    limits = Limits(1, 1, max_step_tokens)
+    limits = StepLimits(1, 1, max_step_tokens)
     shapes = limits.all_shapes()
     assert len(shapes) < 52
     for num_rows in range(1, max_step_tokens + 1):
-        for num_choices in (0, min(num_rows, 129), num_rows):
-            shape = limits.shape_for(num_rows, num_choices)
+        for num_points in (0, min(num_rows, 129), num_rows):
+            shape = limits.shape_for(num_rows, num_points)
             assert shape in shapes
-            assert num_choices <= shape.num_logit_rows
+            assert num_points <= shape.num_logit_rows
             assert num_rows <= shape.num_rows < max(num_rows + 16, num_rows * 1.25)

@@ -7,10 +7,9 @@ import pytest
 
 from decoding.constraints.llguidance_engine.matcher import Matcher
 from decoding.job import Job
-from decoding.model.eager.sampler import SamplingError
 from decoding.model.gpu import start
 from decoding.model.gpu.layers import FusedLayer
-from decoding.sampling import Sampling
+from decoding.sampling import Sampling, SamplingError
 from tests.decoding.model.gpu.support import GRANITE_4, HAS_GPU, gpu_engine, needs_gpu, on_device
 from tests.models import assert_same_outputs, generate, make_engine, prepared, run_jobs, tiny_model
 

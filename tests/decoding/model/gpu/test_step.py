@@ -9,11 +9,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from triton.runtime import KernelInterface
 
-from decoding.batch import Batch, Choice, Segment
+from decoding.batch import Batch, SamplePoint, Segment
 from decoding.model import gpu
 from decoding.model.gpu.device_work import DeviceWork
-from decoding.model.gpu.host.sampler_inputs import ChoiceBuffers
-from decoding.model.gpu.host.shapes import Limits
+from decoding.model.gpu.host.sampler_inputs import SamplerBuffers
+from decoding.model.gpu.host.shapes import StepLimits
 from decoding.model.gpu.host.staging import Staging
 from decoding.model.gpu.host.step_inputs import StepInputs
 from decoding.model.gpu.runner import GpuRunner
@@ -23,7 +23,7 @@ from tests.decoding.model.gpu.support import GRANITE_4, Only, gpu_runner, needs_
 from tests.models import prepared, tiny_model
 
 META = torch.device("meta")
-LIMITS = Limits(500, 1024, 64)
+LIMITS = StepLimits(500, 1024, 64)
 EVERYTHING = Sampling(0.7, 5, 0.9, 0.1, 0.1, 0.1, 1.1, {3: 1.0}, num_top_logprobs=2)
 
 
@@ -68,12 +68,12 @@ def meta_runner(reference):
     inputs, layers = StepInputs(LIMITS, META), probe_layers(prepared(reference))
     work = DeviceWork(on_device(reference, META), layers, LIMITS, inputs, uses_graphs=False)
     work.set_pool(64)
-    return GpuRunner(inputs, ChoiceBuffers(LIMITS, META), work, 64), inputs
+    return GpuRunner(inputs, SamplerBuffers(LIMITS, META), work, 64), inputs
 
 
 def busy_batch(allowed):
     segments = [Segment([1, 2, 3], 200, range(13)), Segment([4] * 9, 160, [*range(10), 20])]
-    return Batch(segments, [Choice(row, EVERYTHING, 1, allowed, [9], [1, 2]) for row in (2, 11)])
+    return Batch(segments, [SamplePoint(row, EVERYTHING, 1, allowed, [9], [1, 2]) for row in (2, 11)])
 
 
 @pytest.mark.parametrize("model_type", ["llama", "qwen3", "granitemoehybrid", "gemma2", "phi3"])
@@ -90,9 +90,9 @@ def test_a_step_reads_nothing_back_before_its_one_wait(model_type, monkeypatch):
 def test_masks_that_may_be_skipped_are_built_only_while_the_device_is_busy(monkeypatch):
     trace, answers = Trace(monkeypatch), iter([True, False])
     monkeypatch.setattr(DeviceWork, "is_busy", lambda _: next(answers))
-    choices = [Choice(row, Sampling(0), row, trace, may_skip_mask=row > 0) for row in range(4)]
+    sample_points = [SamplePoint(row, Sampling(0), row, trace, may_skip_mask=row > 0) for row in range(4)]
     with trace:
-        meta_runner(tiny_model(500))[0].run(Batch([Segment([1] * 4, 0, [0])], choices))
+        meta_runner(tiny_model(500))[0].run(Batch([Segment([1] * 4, 0, [0])], sample_points))
     assert trace.events.count("mask") == 2
 
 
@@ -135,16 +135,16 @@ def test_the_cpu_path_and_the_hosts_share_of_a_gpu_step_need_no_triton():
     program = """
 import sys
 sys.modules["triton"] = None
-from decoding.batch import Batch, Choice, Segment
+from decoding.batch import Batch, SamplePoint, Segment
 from decoding.model.eager.runner import EagerRunner
 from decoding.sampling import Sampling
 from tests.models import prepared, tiny_model
-batch = Batch([Segment([1, 2], 0, [0])], [Choice(1, Sampling(logit_bias={7: 100}), 0)])
+batch = Batch([Segment([1, 2], 0, [0])], [SamplePoint(1, Sampling(logit_bias={7: 100}), 0)])
 print(EagerRunner(prepared(tiny_model(50)), 50, 2**16).run(batch)[0].token_id, "decoding.model.gpu" in sys.modules)
 import torch
-from decoding.model.gpu.runner import ChoiceBuffers, GpuRunner, StepInputs
-from decoding.model.gpu.host.shapes import Limits
-buffers = [kind(Limits(50, 64), torch.device("cpu")) for kind in (StepInputs, ChoiceBuffers)]
+from decoding.model.gpu.runner import SamplerBuffers, GpuRunner, StepInputs
+from decoding.model.gpu.host.shapes import StepLimits
+buffers = [kind(StepLimits(50, 64), torch.device("cpu")) for kind in (StepInputs, SamplerBuffers)]
 print(GpuRunner(*buffers, None, 4).run(batch)[0].token_id)
 """
     root = Path(gpu.__file__).parents[3]

@@ -1,0 +1,15 @@
+"""Answers an error in the shape of the protocol that its path belongs to."""
+
+from fastapi.responses import JSONResponse
+
+from server.http.error_mapping import as_api_error
+from server.protocols.anthropic import errors as anthropic_errors
+from server.protocols.openai import errors as openai_errors
+
+_ERROR_HEADERS = {503: {"Retry-After": "1"}, 408: {"x-should-retry": "false"}}
+
+
+def error_response(path: str, error: Exception) -> JSONResponse:
+    api_error = as_api_error(error)
+    protocol = anthropic_errors if path.startswith("/v1/messages") else openai_errors
+    return JSONResponse(protocol.error_body(api_error), api_error.status, _ERROR_HEADERS.get(api_error.status))
