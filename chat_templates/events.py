@@ -1,9 +1,7 @@
 """The one stream of events that every wire protocol translates from."""
 
 from dataclasses import dataclass
-from typing import Literal
-
-from decoding.job import Origin
+from typing import Any, Literal
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +38,26 @@ class TokenScore:
 @dataclass(frozen=True, slots=True)
 class TokenTrace:
     token: bytes
-    origin: Origin
-    wanted: bytes | None  # the model's likeliest token, if the mask ruled that out
+    # A "conflict" entry has no token: it marks the place of one, and `wanted` is all that the model wrote there.
+    kind: Literal["sampled", "forced", "drafted", "conflict"]
+    step: int
+    wanted: bytes | None  # the model's own token, if the mask overruled it
+
+
+@dataclass(frozen=True, slots=True)
+class Conflict:
+    """The model wanted a name, a key or a value that the schema forbids."""
+
+    tool: str | None  # as the model named it; None in a JSON answer
+    path: str  # a JSON pointer into the arguments or the answer
+    keyword: str  # the rule in the way, such as "maximum"; "name" if there is no such tool
+    message: str
+    wanted: Any  # a JSON value; None also where the model left something out
+    # respelled: written in the valid spelling. completed: the model added a missing part. dropped: an extra key was
+    # left out. corrected: once told, the model wrote something valid. withdrawn: once told, it made no such call.
+    # failed: the reply ended in an error, or at the token limit.
+    outcome: Literal["respelled", "completed", "dropped", "corrected", "withdrawn", "failed"]
+    delivered: Any = None  # the value at `path` in the end, if any
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +68,8 @@ class TurnEnd:
     num_cached_tokens: int
     has_dropped_call: bool = False  # one was cut off
     stop_string: str | None = None  # that ended the turn
+    conflicts: tuple[Conflict, ...] = ()
+    num_added_prompt_tokens: int = 0  # that retries after conflicts added to the prompt
 
 
 Event = Reasoning | Text | CallStart | CallArguments | TokenScore | TokenTrace | TurnEnd

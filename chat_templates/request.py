@@ -8,6 +8,8 @@ from pydantic_core import from_json
 TOOL_NAME_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
 
 Role = Literal["system", "user", "assistant", "tool"]
+# What to do when the model wants a value that its schema forbids: tell it and ask again, fail, or let the mask decide.
+OnConflict = Literal["retry", "error", "force"]
 # What a RequestError can blame. Each protocol has its own name for these.
 Subject = Literal["messages", "tools", "tool_choice", "answer", "template_options", "logit_bias"]
 
@@ -48,6 +50,18 @@ class Message:
     reasoning: str = ""
     calls: tuple[Call, ...] = ()
     call_id: str = ""  # the call that a tool message answers
+    name: str = ""  # of the speaker, where several share a role
+
+
+@dataclass(frozen=True)
+class SchemaNote:
+    """Tells the client that a schema was not taken as it was written."""
+
+    tool: str | None  # None for the schema of a JSON answer
+    path: str  # a JSON pointer into the schema
+    keyword: str
+    action: Literal["reread", "masked_out"]
+    message: str
 
 
 @dataclass(frozen=True)
@@ -98,6 +112,7 @@ class TurnRequest:
     thinking_budget: int | None = None  # tokens of reasoning, after which it is closed
     adds_generation_prompt: bool = True
     continues_last_message: bool = False
+    on_conflict: OnConflict | None = None  # None takes the server's default
 
 
 def decode_arguments(arguments: str) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from chat_templates.formats.bound import BoundFormat
 from chat_templates.formats.markers import Thinking
 from chat_templates.grammar.calls import CallGrammar
 from chat_templates.grammar.stuck_tools import stuck_tools
-from chat_templates.request import JsonAnswer, PatternAnswer, RequestError, Tool, ToolChoice, TurnRequest
+from chat_templates.request import JsonAnswer, PatternAnswer, RequestError, SchemaNote, Tool, ToolChoice, TurnRequest
 from decoding.constraints.constraint import Constraint, GrammarError
 from decoding.constraints.grammar_tool import GrammarToolSchema
 from decoding.constraints.schema import Schema, SchemaError
@@ -40,6 +40,7 @@ class TurnGrammar:
     answer_schema: Schema | None
     held_schemas: frozenset[Schema]  # wider in the mask than they are: nothing is sent before the check
     draft_key: str  # equal for turns whose replies are likely to look alike
+    schema_notes: tuple[SchemaNote, ...] = ()
 
 
 class GrammarCompiler:
@@ -51,12 +52,12 @@ class GrammarCompiler:
         self._cache: OrderedDict[tuple[Any, ...], TurnGrammar] = OrderedDict()
         self._lock = threading.Lock()
 
-    def compile(self, request: TurnRequest, thinking: Thinking | None) -> TurnGrammar:
+    def compile(self, request: TurnRequest, thinking: Thinking | None, cache_scope: str = "") -> TurnGrammar:
         # As JSON, which keeps the order of keys and tells true from 1.
         tools = [(tool.name, tool.parameters, tool.is_strict, tool.input_grammar) for tool in request.tools]
         draft_key = hashlib.sha256(json.dumps([tools, request.answer and vars(request.answer)]).encode()).hexdigest()
         request = replace(request, tool_choice=_without_stuck_tools(request))
-        key = (draft_key, request.tool_choice, thinking)
+        key = (cache_scope, draft_key, request.tool_choice, thinking)
         with self._lock:
             if key in self._cache:
                 self._cache.move_to_end(key)

@@ -67,7 +67,7 @@ class ChatTemplate:
         prompt = "the template's own prompt" if self._traits.shows_tools else "the built-in prompt"
         self.description = f"{self.calls.format.name} calls, through {prompt}"
 
-    def render(self, request: TurnRequest) -> Prompt:
+    def render(self, request: TurnRequest, cache_scope: str = "") -> Prompt:
         """The prompt may yet be too long: only one that is hopeless is refused here."""
         if reserved := self._reserved_options & request.template_options.keys():
             raise RequestError(f"The template option '{min(reserved)}' cannot be set.", "template_options")

@@ -29,5 +29,5 @@ class TokenReporter:
                 wanted = None if self._matcher.allows(likeliest) else spell(likeliest)
                 self._matcher.consume([token_id])
             self.last_step = self._first_step + output.origins[index].step
-            events.append(TokenTrace(spell(token_id), output.origins[index]._replace(step=self.last_step), wanted))
+            events.append(TokenTrace(spell(token_id), output.origins[index].kind, self.last_step, wanted))
         return events

@@ -20,7 +20,8 @@ from transformers.utils import cached_file
 from decoding.model.devices import choose_device
 from decoding.model.layers.fused import ATTENTION_NAME, UnsupportedModelError
 from decoding.model.memory import available_bytes, gibibytes
-from decoding.model.prepare import CpuMode, check_layers, keep_text_part, prepare_model
+from decoding.model.prepare import check_layers, keep_text_part, prepare_model
+from decoding.model.settings import CpuMode
 from decoding.sampling import Sampling
 from decoding.vocabulary import Vocabulary
 

@@ -1,6 +1,6 @@
 """Readies a model's modules for a device."""
 
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -17,9 +17,7 @@ from decoding.model.layers.fused import (
     replace_modules,
 )
 from decoding.model.layers.recurrent import is_mixer, wrap_mixers
-
-# Our kernels where they suit the model and the processor; the same on 8-bit weights; or PyTorch's only.
-CpuMode = Literal["kernels", "int8", "plain"]
+from decoding.model.settings import CpuMode
 
 
 def keep_text_part(model: Any) -> None:

@@ -11,7 +11,7 @@ from argparse import Namespace
 
 import uvicorn
 
-from server.config.flags import api_settings, set_up_logging
+from server.config.flags import api_settings, service_settings, set_up_logging
 from server.config.settings import ApiSettings
 from server.errors import StartError
 from server.service.model_source import check_source
@@ -55,7 +55,7 @@ def serve(options: Namespace) -> None:
     from server.app import create_app
     from server.service.load import load_service, tune_interpreter
 
-    service = load_service(options, settings.limits)
+    service = load_service(service_settings(options, settings.limits))
     config = uvicorn.Config(
         create_app(service, settings),
         loop="asyncio",

@@ -5,11 +5,13 @@ import logging
 import os
 import secrets
 from dataclasses import fields
-from typing import Any
+from typing import Any, get_args
 
 from chat_templates.formats import FORMATS
+from chat_templates.request import OnConflict
+from decoding.model.settings import ModelSettings
 from server.config.limits import Limits
-from server.config.settings import ApiSettings, is_loopback
+from server.config.settings import ApiSettings, RequestDefaults, ServiceSettings, is_loopback
 from server.errors import StartError
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
@@ -54,6 +56,31 @@ def api_settings(options: argparse.Namespace, address: str) -> ApiSettings:
         is_local_only=not options.no_auth,
         eager_tool_arguments=options.eager_tool_arguments,
         limits=Limits(**{field.name: getattr(options, field.name) for field in fields(Limits)}),
+    )
+
+
+def service_settings(options: argparse.Namespace, limits: Limits) -> ServiceSettings:
+    model = ModelSettings(
+        options.model,
+        options.device,
+        options.dtype,
+        cpu_mode=options.quantize or ("plain" if options.no_cpu_kernels else "kernels"),
+        trusts_remote_code=options.trust_remote_code,
+        max_length=options.max_model_len,
+        max_num_seqs=options.max_num_seqs,
+        max_step_tokens=options.max_num_batched_tokens,
+        kv_cache_bytes=options.kv_cache_memory_bytes,
+        gpu_memory_utilization=options.gpu_memory_utilization,
+    )
+    return ServiceSettings(
+        model,
+        options.call_format,
+        options.chat_template,
+        options.grammar_engine,
+        uses_drafts=not options.no_drafts,
+        caches_prefixes=not options.no_prefix_cache,
+        defaults=RequestDefaults(on_conflict=options.on_conflict),
+        limits=limits,
     )
 
 
@@ -102,6 +129,9 @@ def _flags() -> dict[str, dict[str, dict[str, Any]]]:
         "--allowed-origins": several("web pages that may call the API (CORS)", "ORIGIN"),
         "--served-model-name": several("answer to these names only (default: to any name)", "NAME"),
         "--eager-tool-arguments": switch("stream arguments before the call is checked"),
+        "--on-conflict": value(
+            "when the model wants a value that its schema forbids", "retry", choices=get_args(OnConflict)
+        ),
         "--shutdown-timeout": count("seconds that open requests get after SIGTERM", 30),
         "--log-level": value("least level to log", "info", choices=["debug", "info", "warning", "error"]),
     }

@@ -1,8 +1,12 @@
-"""What the command line tells the HTTP layer."""
+"""The typed settings that the flags become."""
 
 import ipaddress
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
+from chat_templates.request import OnConflict
+from decoding.model.settings import ModelSettings
 from server.config.limits import Limits
 from server.errors import UnknownModelError
 
@@ -25,6 +29,28 @@ class ApiSettings:
             return self.model_names[0]
         served = ", ".join(self.model_names)
         raise UnknownModelError(f"The model '{name}' does not exist. Served here: {served}.")
+
+
+@dataclass(frozen=True)
+class RequestDefaults:
+    """For what a request leaves out."""
+
+    sampling: Mapping[str, Any] = field(default_factory=dict)  # fields of `Sampling`; the rest are the model's
+    template_options: Mapping[str, Any] = field(default_factory=dict)
+    max_tokens: int | None = None
+    on_conflict: OnConflict = "retry"
+
+
+@dataclass(frozen=True)
+class ServiceSettings:
+    model: ModelSettings
+    call_format: str | None = None  # None detects it
+    chat_template_file: str | None = None
+    grammar_engine: str = "llguidance"
+    uses_drafts: bool = True
+    caches_prefixes: bool = True
+    defaults: RequestDefaults = field(default_factory=RequestDefaults)
+    limits: Limits = field(default_factory=Limits)
 
 
 def is_loopback(host: str) -> bool:

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from starlette.types import Message, Scope
 
 from server.app import create_app
-from server.config.flags import set_up_logging
+from server.config.flags import service_settings, set_up_logging
 from server.config.settings import ApiSettings
 from server.service.model_source import check_source
 from server.service.turns import TurnService
@@ -26,7 +26,7 @@ class Replica:
         def run_engine() -> None:
             # The thread that loads the model must also run it: a second team of OpenMP threads would slow it.
             try:
-                loaded.set_result(service := load_service(options, settings.limits))
+                loaded.set_result(service := load_service(service_settings(options, settings.limits)))
             except Exception as error:
                 loaded.set_exception(error)
             else:

@@ -15,7 +15,7 @@ from decoding.constraints.engines import writer_factory
 from decoding.job import Job
 from decoding.sampling import Sampling
 from decoding.vocabulary import Vocabulary
-from server.config.limits import Limits
+from server.config.settings import ServiceSettings
 
 Result = TypeVar("Result")
 
@@ -55,15 +55,15 @@ class Preparer:
         vocabulary: Vocabulary,
         default_sampling: Sampling,
         max_length: int,
-        grammar_engine: str,
-        limits: Limits,
+        settings: ServiceSettings,
     ) -> None:
         self.template = template
         self.vocabulary = vocabulary
         self.max_length = max_length
-        self.limits = limits
-        self._default_sampling = default_sampling
-        self._compiler = GrammarCompiler(template.calls, writer_factory(grammar_engine, vocabulary))
+        self.limits = settings.limits
+        self._defaults = settings.defaults
+        self._default_sampling = replace(default_sampling, **settings.defaults.sampling)
+        self._compiler = GrammarCompiler(template.calls, writer_factory(settings.grammar_engine, vocabulary))
         self._threads = ThreadPoolExecutor(_NUM_THREADS, "prepare")
 
     async def prepare(self, request: TurnRequest, generation: GenerationSettings, cache_scope: str) -> PreparedTurn:
@@ -75,6 +75,10 @@ class Preparer:
         """On a thread of its own, so that a slow schema or a long prompt stalls no other request."""
         return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
 
+    def render(self, request: TurnRequest, cache_scope: str) -> Prompt:
+        """The prompt that `prepare` would give the model."""
+        return self.template.render(self._with_defaults(request), cache_scope)
+
     def check_token_ids(self, token_ids: list[int], subject: Subject) -> list[int]:
         last_id = self.vocabulary.num_tokens - 1
         if unknown := [i for i in token_ids if not 0 <= i <= last_id]:
@@ -82,20 +86,24 @@ class Preparer:
         return token_ids
 
     def _prepare(self, request: TurnRequest, generation: GenerationSettings, cache_scope: str) -> PreparedTurn:
+        request = self._with_defaults(request)
         sampling = replace(self._default_sampling, **{"seed": secrets.randbits(64), **generation.sampling})
         self.check_token_ids(list(sampling.logit_bias), "logit_bias")
         raw_prompts = [Prompt(self._raw_ids(raw), None) for raw in generation.raw_prompts]
-        prompts = raw_prompts or [self.template.render(request)]
+        prompts = raw_prompts or [self.template.render(request, cache_scope)]
         for prompt in prompts:
             if not prompt.token_ids:
                 raise RequestError("The prompt has no tokens.", "messages")
             if len(prompt.token_ids) >= self.max_length:
                 raise ContextOverflowError(len(prompt.token_ids), self.max_length)
-        grammar = self._compiler.compile(request, prompts[0].thinking)
+        grammar = self._compiler.compile(request, prompts[0].thinking, cache_scope)
         jobs = [
             Job(
                 prompt.token_ids,
-                min(generation.max_tokens or self.max_length, self.max_length - len(prompt.token_ids)),
+                min(
+                    generation.max_tokens or self._defaults.max_tokens or self.max_length,
+                    self.max_length - len(prompt.token_ids),
+                ),
                 # Far apart, so that the second choice of seed 1 is not the first choice of seed 2.
                 replace(sampling, seed=sampling.seed + index * 0xD1B54A32D192ED03),
                 grammar.matcher,
@@ -110,6 +118,13 @@ class Preparer:
         ]
         text = self.template.decode_raw(prompts[0].token_ids) if generation.is_traced else None
         return PreparedTurn(request, prompts[0].thinking, grammar, jobs, sum(len(p.token_ids) for p in prompts), text)
+
+    def _with_defaults(self, request: TurnRequest) -> TurnRequest:
+        options = dict(self._defaults.template_options)
+        if request.reasoning_effort is not None or request.thinking_budget is not None:
+            options.pop("enable_thinking", None)  # the request has decided that, under another name
+        on_conflict = request.on_conflict or self._defaults.on_conflict
+        return replace(request, template_options=options | request.template_options, on_conflict=on_conflict)
 
     def _raw_ids(self, raw: str | list[int]) -> list[int]:
         if isinstance(raw, str):

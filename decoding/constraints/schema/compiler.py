@@ -71,6 +71,11 @@ class Schema:
         return self._document.root
 
     @property
+    def graph(self) -> Document:
+        """The subschemas, with their references resolved. Not to be changed."""
+        return self._document
+
+    @property
     def keywords(self) -> set[tuple[str, str]]:
         """The path and name of each keyword that constrains a value."""
         return {(subschema.path, name) for subschema in self._document.subschemas for name in subschema.keywords}

@@ -90,4 +90,9 @@ def _score(score: TokenScore) -> Json:
 
 def _trace(trace: TokenTrace) -> Json:
     wanted = None if trace.wanted is None else trace.wanted.decode(errors="backslashreplace")
-    return {"token": trace.token.decode(errors="backslashreplace"), **trace.origin._asdict(), "wanted": wanted}
+    return {
+        "token": trace.token.decode(errors="backslashreplace"),
+        "kind": trace.kind,
+        "step": trace.step,
+        "wanted": wanted,
+    }
