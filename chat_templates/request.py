@@ -1,4 +1,4 @@
-"""The one request that every wire protocol translates to: a conversation, and what the next turn may hold."""
+"""The internal request that every protocol translates to: a conversation, and what the next turn may hold."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -10,7 +10,7 @@ TOOL_NAME_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
 Role = Literal["system", "user", "assistant", "tool"]
 # What to do when the model wants a value that its schema forbids: tell it and ask again, fail, or let the mask decide.
 OnConflict = Literal["retry", "error", "force"]
-# What a RequestError can blame. Each protocol has its own name for these.
+# The part of a request that a RequestError is about. Each protocol has its own field name for these.
 Subject = Literal["messages", "tools", "tool_choice", "answer", "template_options", "logit_bias"]
 
 
@@ -127,6 +127,6 @@ def decode_arguments(arguments: str) -> dict[str, Any]:
 
 
 def thinking_budget(request: TurnRequest) -> int | None:
-    """The most tokens of reasoning. Templates that have no switch for it are held to 0 all the same."""
+    """The most tokens of reasoning. It is 0 when reasoning is off, as some templates have no switch for it."""
     is_off = not request.template_options.get("enable_thinking", request.reasoning_effort != "none")
     return 0 if is_off else request.thinking_budget

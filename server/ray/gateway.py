@@ -34,13 +34,13 @@ class _Delegated(Response):
 class Gateway:
     def __init__(self, replicas: Any, settings: ApiSettings) -> None:
         self._replicas = replicas.options(stream=True)
-        # Each replica has a gate too. This one keeps strangers' bodies, and too many bodies, out of memory.
+        # Each replica runs the middleware too. Here it refuses a wrong key or too much load before a body is read.
         self._app = with_middleware(self._forward, settings, error_response, STATIC_FILES)
 
     async def __call__(self, request: Request) -> Response:
         if request.scope["path"] != "/health":
             return _Delegated(self._app)
-        # Not from a replica: busy ones would keep the question waiting.
+        # Ask Ray's controller and not a replica, where the request could wait in a full queue.
         status = await asyncio.to_thread(serve.status)
         replicas = status.applications[serve.get_replica_context().app_name].deployments["Replica"]
         if not replicas.replica_states.get("RUNNING"):

@@ -9,11 +9,11 @@ from server.protocols.common.fields import (
     JsonSchema,
     LongToolName,
     PastArguments,
+    RefusedConstraintFields,
     RequestModel,
     StopString,
     Unsupported,
-    WithoutPeerConstraints,
-    without_built_in,
+    refusing_built_in_tools,
 )
 
 
@@ -49,7 +49,9 @@ class InputMessage(RequestModel):
 
 class MessagesTool(RequestModel):
     # Server tools, such as web_search_20250305, are skipped.
-    type: Annotated[str, without_built_in("bash_", "text_editor_", "computer_", "browser_", "memory_")] = "custom"
+    type: Annotated[str, refusing_built_in_tools("bash_", "text_editor_", "computer_", "browser_", "memory_")] = (
+        "custom"
+    )
     name: LongToolName
     description: str | None = None
     input_schema: JsonSchema = {}
@@ -72,7 +74,7 @@ class OutputFormat(RequestModel):
     json_schema: JsonSchema = Field(alias="schema")
 
 
-class MessagesRequest(WithoutPeerConstraints):
+class MessagesRequest(RefusedConstraintFields):
     model: str | None = None
     system: Blocks = []
     messages: list[InputMessage] = Field(min_length=1)

@@ -8,7 +8,7 @@ from server.config.settings import ApiSettings
 from server.http.errors import ApiError
 from server.protocols.anthropic.messages_reply import MessagesReply
 from server.protocols.anthropic.messages_request import Block, InputMessage, MessagesRequest, is_billing_header
-from server.protocols.common.fields import Sampled, checked_choice, function_tool, unique_tools
+from server.protocols.common.fields import SamplingFields, checked_choice, function_tool, unique_tools
 from server.protocols.common.respond import TranslatedRequest
 from server.service.prepare import GenerationSettings
 
@@ -49,7 +49,7 @@ def translate_messages(body: MessagesRequest, settings: ApiSettings) -> Translat
         continues_last_message=is_prefill,
     )
     generation = GenerationSettings(
-        body.model_dump(include={*Sampled.model_fields}, exclude_none=True), body.max_tokens
+        body.model_dump(include={*SamplingFields.model_fields}, exclude_none=True), body.max_tokens
     )
     return TranslatedRequest(request, generation, body.stream, {"answer": "output_config.format"}, new_reply)
 

@@ -1,4 +1,4 @@
-"""For protocols whose reply is a row of blocks, each opened, filled and closed before the next."""
+"""For protocols whose reply is a list of content blocks, each opened, filled and closed before the next."""
 
 import json
 from abc import abstractmethod

@@ -29,11 +29,11 @@ def _join_parts(content: Any) -> Any:
 
 
 def _join_result(content: Any) -> Any:
-    """The model chose the call, and its result stays in the history: a 400 would end an agent's session for good."""
-    return _join_parts(list(map(_readable, content))) if isinstance(content, list) else content
+    """A part that is not text becomes a note. A result stays in the history, so a 400 would fail every later turn."""
+    return _join_parts(list(map(_as_text_part, content))) if isinstance(content, list) else content
 
 
-def _readable(part: Any) -> Any:
+def _as_text_part(part: Any) -> Any:
     match part:
         case {"type": "document", "source": {"data": str(text), "type": "text"} | {"content": str() | list() as text}}:
             return _join_result([part.get("title") or "", _join_result(text)]).lstrip("\n")

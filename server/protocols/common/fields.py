@@ -18,15 +18,15 @@ from chat_templates.request import TOOL_NAME_PATTERN, Tool, ToolChoice
 from server.http.errors import ApiError
 
 
-def _failing_fast(schema: Any) -> Any:
-    """Or pydantic would build an error for each of a million bad items, and only the first is reported."""
+def _with_fail_fast(schema: Any) -> Any:
+    """Stops validation at a container's first bad item. Otherwise pydantic builds an error for each of a million."""
     if isinstance(schema, dict):
         if schema.get("type") in ("list", "dict"):
             schema["fail_fast"] = True
         for key in schema.keys() - {"default", "metadata"} if isinstance(schema.get("type"), str) else schema:
-            _failing_fast(schema[key])
+            _with_fail_fast(schema[key])
     for item in schema if isinstance(schema, list) else ():
-        _failing_fast(item)
+        _with_fail_fast(item)
     return schema
 
 
@@ -42,11 +42,11 @@ class RequestModel(BaseModel):
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> Any:
-        return _failing_fast(handler(source))
+        return _with_fail_fast(handler(source))
 
 
 def refused(reason: str, *harmless: Any) -> BeforeValidator:
-    """For fields that it would be dishonest to ignore."""
+    """Refuses a field that is set, for fields whose effect the client would miss if they were ignored."""
 
     def refuse(value: Any) -> None:
         if value not in ([], "", False, *harmless):
@@ -55,8 +55,8 @@ def refused(reason: str, *harmless: Any) -> BeforeValidator:
     return BeforeValidator(refuse)
 
 
-def without_built_in(*prefixes: str) -> AfterValidator:
-    """For types of tool that the client would run, but whose schema only the vendor's models know."""
+def refusing_built_in_tools(*prefixes: str) -> AfterValidator:
+    """Refuses the types of tool that the client runs, but whose schema only the vendor's models know."""
 
     def check(kind: str) -> str:
         if kind.startswith(prefixes):
@@ -82,7 +82,7 @@ _CHAT_ONLY = "only /v1/chat/completions and /v1/completions take this field"
 ChatOnly = Annotated[None, refused(_CHAT_ONLY)]
 
 
-class Sampled(RequestModel):
+class SamplingFields(RequestModel):
     """The fields of `Sampling` that every protocol takes."""
 
     temperature: float | None = Field(None, ge=0, le=2)
@@ -91,7 +91,7 @@ class Sampled(RequestModel):
     seed: int | None = None
 
 
-class WithoutPeerConstraints(Sampled):
+class RefusedConstraintFields(SamplingFields):
     """For protocols that do not take Chat Completions' constraints. One that is sent must not be ignored."""
 
     response_format: Annotated[None, refused(_CHAT_ONLY, {"type": "text"})] = None
@@ -111,7 +111,7 @@ def function_tool(name: str, description: str | None, parameters: dict[str, Any]
 
 
 def unique_tools(tools: Iterable[tuple[str, Tool]]) -> tuple[Tool, ...]:
-    """From each tool with the path of its name in the body."""
+    """Takes each tool with the path of its name in the body, for the error."""
     by_name: dict[str, Tool] = {}
     for path, tool in tools:
         if by_name.setdefault(tool.name, tool) is not tool:

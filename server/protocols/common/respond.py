@@ -45,7 +45,7 @@ class ReplyWriter(ABC):
 
     @abstractmethod
     def keep_alive(self) -> Json:
-        """A frame and not a comment: comments crash some clients, and do not reset others' timeouts."""
+        """A frame, not an SSE comment: comments crash some clients, and do not reset others' timeouts."""
 
     @abstractmethod
     def whole(self, frames: list[Json]) -> Json: ...
@@ -74,7 +74,7 @@ async def respond(request: Request, service: TurnService, translated: Translated
         if not translated.is_streamed:
             return await unless_disconnected(request, _whole(steps, reply))
     except Exception as error:
-        raise _noted(as_api_error(error, translated.params), request_log) from error
+        raise _logged(as_api_error(error, translated.params), request_log) from error
     return EventSourceResponse(
         _stream(steps, reply, translated.params, request_log),
         ping=_KEEP_ALIVE_S,
@@ -115,7 +115,7 @@ async def _stream(
                 if frames:  # a step's frames go out in one write
                     yield b"".join(_event(frame, reply).encode() for frame in frames)
     except Exception as error:
-        yield _event(reply.fail(_noted(as_api_error(error, params), request_log)), reply).encode()
+        yield _event(reply.fail(_logged(as_api_error(error, params), request_log)), reply).encode()
     if not reply.names_events:
         yield b"data: [DONE]\n\n"
 
@@ -125,6 +125,6 @@ def _event(frame: Json, reply: ReplyWriter) -> ServerSentEvent:
     return ServerSentEvent(json.dumps(frame), event=frame["type"] if reply.names_events else None, sep="\n")
 
 
-def _noted(error: ApiError, request_log: RequestLog) -> ApiError:
+def _logged(error: ApiError, request_log: RequestLog) -> ApiError:
     request_log.facts["error"] = error.code or error.status
     return error

@@ -3,7 +3,7 @@
 from chat_templates.events import CallArguments, CallStart, Event, Reasoning, Text, TokenScore, TokenTrace, TurnEnd
 from server.protocols.common.respond import Json, new_id
 from server.protocols.openai.chat_request import ChatRequest
-from server.protocols.openai.shared_reply import LEAST_LOGPROB, ChunkedReply
+from server.protocols.openai.shared_reply import MIN_LOGPROB, ChunkedReply
 from server.service.prepare import PreparedTurn
 
 
@@ -83,7 +83,7 @@ def _entry(index: int, fields: Json) -> Json:
 
 def _score(score: TokenScore) -> Json:
     def entry(token: bytes, logprob: float) -> Json:
-        return {"token": token.decode(errors="replace"), "logprob": max(logprob, LEAST_LOGPROB), "bytes": list(token)}
+        return {"token": token.decode(errors="replace"), "logprob": max(logprob, MIN_LOGPROB), "bytes": list(token)}
 
     return entry(score.token, score.logprob) | {"top_logprobs": [entry(*top) for top in score.top]}
 

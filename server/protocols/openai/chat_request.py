@@ -33,7 +33,7 @@ class ChatMessage(RequestModel):
     @model_validator(mode="before")
     @classmethod
     def _skip_empty_reasoning(cls, data: Any) -> Any:
-        """Or it would hide the same field under its other name."""
+        """An empty `reasoning_content` must not hide `reasoning`."""
         is_empty = isinstance(data, dict) and data.get("reasoning_content") == ""
         return {key: value for key, value in data.items() if key != "reasoning_content"} if is_empty else data
 

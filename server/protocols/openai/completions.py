@@ -11,7 +11,7 @@ from chat_templates.events import Event, Text, TokenScore, TurnEnd
 from server.config.settings import ApiSettings
 from server.protocols.common.fields import Unsupported
 from server.protocols.common.respond import Json, TranslatedRequest
-from server.protocols.openai.shared_reply import LEAST_LOGPROB, ChunkedReply
+from server.protocols.openai.shared_reply import MIN_LOGPROB, ChunkedReply
 from server.protocols.openai.shared_request import GenerationRequest, find_answer, generation, text_request
 from server.service.prepare import PreparedTurn
 
@@ -79,5 +79,5 @@ class CompletionReply(ChunkedReply):
     def _logprob_row(self, index: int, score: TokenScore) -> tuple[str, float, Json, int]:
         token, offset = score.token.decode(errors="replace"), self._offsets[index]
         self._offsets[index] += len(token)
-        top = {text.decode(errors="replace"): max(logprob, LEAST_LOGPROB) for text, logprob in score.top}
-        return token, max(score.logprob, LEAST_LOGPROB), top, offset
+        top = {text.decode(errors="replace"): max(logprob, MIN_LOGPROB) for text, logprob in score.top}
+        return token, max(score.logprob, MIN_LOGPROB), top, offset

@@ -10,11 +10,11 @@ from server.protocols.common.fields import (
     LongToolName,
     PastArguments,
     Pattern,
+    RefusedConstraintFields,
     RequestModel,
     Unsupported,
-    WithoutPeerConstraints,
     refused,
-    without_built_in,
+    refusing_built_in_tools,
 )
 
 _STATELESS = "this server keeps no state; send the whole conversation in 'input'"
@@ -55,7 +55,7 @@ class InputFormat(RequestModel):
 
 class ResponsesTool(RequestModel):
     # Hosted tools, such as web_search, are skipped.
-    type: Annotated[str, without_built_in("shell", "local_shell", "apply_patch", "computer")] = "function"
+    type: Annotated[str, refusing_built_in_tools("shell", "local_shell", "apply_patch", "computer")] = "function"
     name: LongToolName | None = None
     description: str | None = None
     parameters: JsonSchema = {}
@@ -96,7 +96,7 @@ def _as_items(items: Any) -> Any:
     return [{"role": "user", "content": items}] if isinstance(items, str) else items
 
 
-class ResponsesRequest(WithoutPeerConstraints):
+class ResponsesRequest(RefusedConstraintFields):
     model: str | None = None
     instructions: str | None = None
     input: Annotated[list[InputItem], BeforeValidator(_as_items)] = []

@@ -9,7 +9,7 @@ from functools import partial
 from chat_templates.request import Call, JsonAnswer, Message, Tool, ToolChoice, TurnRequest
 from server.config.settings import ApiSettings
 from server.http.errors import ApiError
-from server.protocols.common.fields import Sampled, checked_choice, function_tool, unique_tools
+from server.protocols.common.fields import SamplingFields, checked_choice, function_tool, unique_tools
 from server.protocols.common.respond import TranslatedRequest
 from server.protocols.openai.responses_reply import ResponsesReply, ToolLabel
 from server.protocols.openai.responses_request import InputItem, ResponsesRequest, ResponsesTool, TextFormat
@@ -32,7 +32,7 @@ def translate_responses(body: ResponsesRequest, settings: ApiSettings) -> Transl
         reasoning_effort=body.reasoning.effort,
     )
     generation = GenerationSettings(
-        body.model_dump(include={*Sampled.model_fields}, exclude_none=True), body.max_output_tokens
+        body.model_dump(include={*SamplingFields.model_fields}, exclude_none=True), body.max_output_tokens
     )
     labels = {tool.name: label for _, tool, label in found}
     return TranslatedRequest(
@@ -61,10 +61,10 @@ def _find_tools(
         label = ToolLabel(tool.name, namespace, is_custom=tool.type == "custom")
         description = "\n".join(filter(None, [group.description if group else None, tool.description]))
         made = function_tool(_flat_name(label.namespace, tool.name), description, tool.parameters, tool.strict)
-        yield f"{path}[{index}].name", _taking_text(made, tool) if label.is_custom else made, label
+        yield f"{path}[{index}].name", _as_custom_tool(made, tool) if label.is_custom else made, label
 
 
-def _taking_text(tool: Tool, given: ResponsesTool) -> Tool:
+def _as_custom_tool(tool: Tool, given: ResponsesTool) -> Tool:
     """A custom tool is a function of one string."""
     text, grammar = {"type": "string"}, None
     if given.format.type == "grammar" and given.format.syntax == "regex":
@@ -93,18 +93,18 @@ def _answer(given: TextFormat) -> JsonAnswer | None:
 
 
 def _messages(body: ResponsesRequest) -> tuple[Message, ...]:
-    """Neighbouring items of the assistant's make one turn."""
+    """Consecutive assistant items become one message."""
     messages = [Message("system", body.instructions)] if body.instructions else []
     items = (_message(item, f"input[{index}]") for index, item in enumerate(body.input))
     for role, group in itertools.groupby(items, lambda message: message.role):
         run = list(group)
-        messages += [_as_one(run)] if role == "assistant" else run
+        messages += [_merged(run)] if role == "assistant" else run
     if not messages:
         raise ApiError(400, "A request needs 'input'.", "input")
     return tuple(messages)
 
 
-def _as_one(parts: list[Message]) -> Message:
+def _merged(parts: list[Message]) -> Message:
     content = "\n".join(part.content for part in parts if part.content)
     reasoning = "\n".join(part.reasoning for part in parts if part.reasoning)
     return Message("assistant", content, reasoning, tuple(call for part in parts for call in part.calls))

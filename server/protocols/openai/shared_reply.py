@@ -11,7 +11,7 @@ from server.protocols.openai.errors import error_body
 from server.protocols.openai.shared_request import GenerationRequest
 from server.service.prepare import PreparedTurn
 
-LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
+MIN_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
 
 
 class ChunkedReply(ReplyWriter):

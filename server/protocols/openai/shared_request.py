@@ -7,7 +7,7 @@ from pydantic_core import from_json
 
 from chat_templates.request import JsonAnswer, PatternAnswer, TurnRequest
 from server.http.errors import ApiError
-from server.protocols.common.fields import JsonSchema, Pattern, RequestModel, Sampled, StopString, Unsupported
+from server.protocols.common.fields import JsonSchema, Pattern, RequestModel, SamplingFields, StopString, Unsupported
 from server.service.prepare import GenerationSettings
 
 SchemaOrText = Annotated[JsonSchema, BeforeValidator(lambda v: from_json(v) if isinstance(v, str) else v)]
@@ -15,7 +15,7 @@ AllowedTexts = Annotated[list[Annotated[str, Field(max_length=10_000)]], Field(m
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 
 _SAMPLING_FIELDS = {
-    *Sampled.model_fields,
+    *SamplingFields.model_fields,
     "min_p",
     "frequency_penalty",
     "presence_penalty",
@@ -51,7 +51,7 @@ class StreamOptions(RequestModel):
     eager_tool_arguments: bool | None = None
 
 
-class GenerationRequest(Sampled):
+class GenerationRequest(SamplingFields):
     model: str | None = None
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
