@@ -32,12 +32,12 @@ def check(file: str) -> int:
     return 1 if num_wrong else 0
 
 
-def _label_findings(tool: FoundTool, num_namesakes: int) -> Iterator[tuple[str, str]]:
+def _label_findings(tool: FoundTool, num_with_same_name: int) -> Iterator[tuple[str, str]]:
     if tool.is_bare:
         return
     if not (isinstance(tool.name, str) and re.fullmatch(TOOL_NAME_PATTERN, tool.name)):
         yield "wrong", "a name is 1 to 64 letters, digits, '_' or '-'"
-    elif num_namesakes > 1:
+    elif num_with_same_name > 1:
         yield "wrong", "another tool has the same name"
     if not (isinstance(tool.description, str) and tool.description.strip()):
         yield "wrong", "no description: the model has only the name to go by"

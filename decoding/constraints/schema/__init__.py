@@ -1,6 +1,7 @@
 """JSON Schema to grammar rules, and the final check.
 
-document -> expansion (shapes) -> closing -> subtraction -> plan (with strings and numbers) -> rules
+`document` resolves references, `normal_form` turns keywords into unions of shapes, and `grammar` writes those as
+Lark rules for the mask. `check` validates a finished value against the schema itself.
 """
 
 from decoding.constraints.schema.compiler import Schema

@@ -29,21 +29,21 @@ def check(document: Document, text: bytes) -> Violation | None:
         return Violation((), "json", f"the value is not JSON: {error.msg}", (start, len(text)))
     except (ValueError, RecursionError):
         return Violation((), "json", "the value has too many digits or levels", (0, len(text)))
-    outline = _Outline()
-    if flaw := outline.read(text):
-        return flaw
+    spans = _SpanIndex()
+    if violation := spans.read(text):
+        return violation
     if document.validator.is_valid(instance):
         return None
     if _is_cheap_to_explain(document, instance):
         try:
             document.validator.validate(instance)
         except jsonschema_rs.ValidationError as error:
-            return _locate(_most_specific(error), outline)
-    return Violation((), "schema", "the value does not satisfy the schema", outline.values[()])
+            return _locate(_most_specific(error), spans)
+    return Violation((), "schema", "the value does not satisfy the schema", spans.values[()])
 
 
 def _is_cheap_to_explain(document: Document, instance: Any) -> bool:
-    """For an error, the validator tries every branch afresh at every level: exponential in a recursive union."""
+    """To report an error, the validator retries each branch at each level: exponential work in a recursive union."""
     pending = [(document.subschema(document.root), instance)] if isinstance(document.root, dict) else []
     budget = limits.Budget(limits.MAX_REPORT_EVALUATIONS)
     while pending:
@@ -65,7 +65,7 @@ def _is_cheap_to_explain(document: Document, instance: Any) -> bool:
     return True
 
 
-class _Outline:
+class _SpanIndex:
     """Where each value and key lies in well-formed JSON."""
 
     def __init__(self) -> None:
@@ -122,24 +122,24 @@ def _most_specific(error: jsonschema_rs.ValidationError) -> jsonschema_rs.Valida
     return _most_specific(closest[0]) if closest else error
 
 
-def _locate(error: jsonschema_rs.ValidationError, outline: _Outline) -> Violation:
-    # The validator reports a key like "0" as an index, so the outline decides which it is.
+def _locate(error: jsonschema_rs.ValidationError, spans: _SpanIndex) -> Violation:
+    # The validator reports a key like "0" as an index, so the spans decides which it is.
     path: Path = ()
     for step in error.instance_path:
-        path = (*path, step if (*path, step) in outline.values else str(step))
-    kind, span = error.kind, outline.values.get(path, outline.values[()])
+        path = (*path, step if (*path, step) in spans.values else str(step))
+    kind, span = error.kind, spans.values.get(path, spans.values[()])
     if isinstance(kind, kind.AdditionalProperties | kind.UnevaluatedProperties):
-        span = min(outline.keys[(*path, key)] for key in kind.unexpected)
+        span = min(spans.keys[(*path, key)] for key in kind.unexpected)
     elif isinstance(kind, kind.PropertyNames):
-        span = outline.keys.get((*path, str(kind.error.instance)), span)
+        span = spans.keys.get((*path, str(kind.error.instance)), span)
     elif isinstance(kind, kind.MaxProperties):
-        span = sorted(at for key, at in outline.keys.items() if key[:-1] == path)[kind.limit]
+        span = sorted(at for key, at in spans.keys.items() if key[:-1] == path)[kind.limit]
     elif isinstance(kind, kind.MaxItems | kind.AdditionalItems):
-        span = outline.values[(*path, kind.limit)]
+        span = spans.values[(*path, kind.limit)]
     elif isinstance(kind, kind.UniqueItems):
-        span = outline.values.get((*path, _first_repeat(error.instance)), span)
+        span = spans.values.get((*path, _first_repeat(error.instance)), span)
     elif isinstance(kind, kind.FalseSchema):
-        span = outline.keys.get(path, span)
+        span = spans.keys.get(path, span)
     return Violation(path, kind.name, error.message[:_MAX_MESSAGE_LENGTH], span)
 
 

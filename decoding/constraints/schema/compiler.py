@@ -14,7 +14,7 @@ from decoding.constraints.schema.grammar.rules import RuleWriter, TooWideError
 from decoding.constraints.schema.notation import JSON, Notation
 from decoding.constraints.schema.probe import compile_error
 
-# Below these, a grammar is far from llguidance's limits, and a trial would only double the cost.
+# Below these, a grammar is far from llguidance's limits, and a trial compilation would only double the cost.
 _SMALL_NUM_RULES = 2_000
 _SMALL_NUM_BYTES = 200_000
 _SMALL_NUM_PROBES = 8
@@ -57,7 +57,7 @@ class Schema:
             fragment = Fragment()
             writer = RuleWriter(fragment, notation.nested, ordered=ordered)
             self._rules[notation] = fragment, writer.write(values)
-            _try_out(*self._rules[notation], len(planner.strings.probed))
+            _verify_grammar(*self._rules[notation], len(planner.strings.probed))
             notes += writer.notes
         self.notes = list(dict.fromkeys(notes))
         # The mask is wider than the schema, so a value must be held until it is checked.
@@ -94,7 +94,7 @@ class Schema:
         return violation
 
 
-def _try_out(fragment: Fragment, start: str, num_probes: int) -> None:
+def _verify_grammar(fragment: Fragment, start: str, num_probes: int) -> None:
     """Refuse a grammar that would fail, or crash, when it is compiled together with other tools'."""
     num_names, num_bytes = fragment.num_names, fragment.num_bytes
     if num_names > limits.MAX_RULES:

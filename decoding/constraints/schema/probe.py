@@ -1,4 +1,4 @@
-"""Tries a piece of grammar on llguidance, so that nothing it would choke on reaches a request's grammar."""
+"""Compiles a piece of grammar alone, so that one which exceeds llguidance's limits never reaches a request's."""
 
 import functools
 import itertools
@@ -6,7 +6,7 @@ import itertools
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 
-class _Miniature:
+class _ProbeVocabulary:
     """A small vocabulary with a real one's variety: a mask costs a regex state for each kind of prefix."""
 
     bos_token_id = None
@@ -23,8 +23,8 @@ class _Miniature:
         return list(text)
 
 
-_MINIATURE = _Miniature()
-_TOKENIZER = LLTokenizer(TokenizerWrapper(_MINIATURE), slices=[])
+_VOCABULARY = _ProbeVocabulary()
+_TOKENIZER = LLTokenizer(TokenizerWrapper(_VOCABULARY), slices=[])
 _QUOTE = ord('"')
 # A fraction of the default fuel, since a real vocabulary and the rest of the grammar need more.
 _TERMINAL_LIMITS = LLParserLimits(initial_lexer_fuel=100_000, step_lexer_fuel=60_000, verbose_errors=False)

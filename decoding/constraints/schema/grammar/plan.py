@@ -1,4 +1,4 @@
-"""The graph of values that the mask admits: what is left once shapes are settled and dead ends are cut."""
+"""The graph of values that the mask admits: the schema's shapes, less the branches that no value satisfies."""
 
 import itertools
 import math
@@ -19,10 +19,10 @@ from decoding.constraints.schema.normal_form.shapes import (
     Object,
     Shape,
     String,
-    Test,
+    StringCondition,
     Word,
+    intersect,
     join,
-    meet,
     negate,
 )
 from decoding.constraints.schema.normal_form.subtraction import Subtractor
@@ -34,7 +34,7 @@ _MAX_CROSSED_PATTERNS = 4
 
 @dataclass(eq=False)
 class Value:
-    """A union. With no alternatives, nothing fits."""
+    """The alternatives that one JSON value may take. With none, no value is valid."""
 
     scalars: list[str] = field(default_factory=list)
     containers: list["ObjectPlan | ArrayPlan"] = field(default_factory=list)
@@ -75,7 +75,7 @@ class ObjectPlan:
 
 
 @dataclass(eq=False)
-class Tally:
+class ContainsPlan:
     """`contains`: between `low` and `high` items are `hits`, and the others are the array's `rest`."""
 
     hits: Value
@@ -92,10 +92,10 @@ class ArrayPlan:
     notes: list[Note]
     # Terminals for all the items there are, each to be used at most once.
     distinct: list[str] | None = None
-    tally: Tally | None = None
+    contains: ContainsPlan | None = None
 
     def children(self) -> list[Value]:
-        return [*self.prefix, self.rest, *([self.tally.hits] if self.tally else [])]
+        return [*self.prefix, self.rest, *([self.contains.hits] if self.contains else [])]
 
     def _longest(self) -> float:
         for index, item in enumerate(self.prefix):
@@ -106,17 +106,17 @@ class ArrayPlan:
         return min(self.high, len(self.prefix) + self._most_hits())
 
     def _most_hits(self) -> float:
-        return self.tally.high if self.tally and self.tally.hits.is_possible else 0
+        return self.contains.high if self.contains and self.contains.hits.is_possible else 0
 
     def is_possible(self) -> bool:
-        num_hits = self.tally.low if self.tally else 0
+        num_hits = self.contains.low if self.contains else 0
         return max(self.low, num_hits) <= min(self._longest(), limits.MAX_COUNT) and num_hits <= self._most_hits()
 
     def prune(self) -> None:
         self.high = self._longest()
         self.prefix = self.prefix[: int(min(self.high, len(self.prefix)))]
         if not self._most_hits():
-            self.tally = None
+            self.contains = None
 
 
 class Planner:
@@ -135,7 +135,7 @@ class Planner:
         """The root first, then every value that it can hold. Only the root may be impossible."""
         node = self._expander.node(self._document.root)
         if arguments:
-            # Its own value: under a `$ref` to the root, other types and free-form maps stay allowed.
+            # Not shared with a `$ref` to the root: only the arguments themselves must be an object.
             root = Value()
             self._fill(root, node, self._nested, is_arguments=True)
         else:
@@ -152,20 +152,20 @@ class Planner:
             self._pending.append(key)
         return self._values[key]
 
-    def _settled(self, node: Node, *, is_arguments: bool = False) -> list[Shape]:
+    def _final_shapes(self, node: Node, *, is_arguments: bool = False) -> list[Shape]:
         shapes = self._expander.shapes(node)
         if is_arguments:
             shapes = [shape for shape in shapes if isinstance(shape, Object)]
         if self._closed:
             shapes = close(shapes, node, is_arguments=is_arguments)
-        return self._subtractor.settle(shapes)
+        return self._subtractor.apply_exclusions(shapes)
 
     def _fill(self, value: Value, node: Node, level: Level, *, is_arguments: bool = False) -> None:
         listed: list[str] = []
         path = ""
-        shapes = self._settled(node, is_arguments=is_arguments)
+        shapes = self._final_shapes(node, is_arguments=is_arguments)
         if level.value_end and any(isinstance(shape, Object | Array) for shape in shapes):
-            # A raw string that may begin with a bracket takes the lexer with it, so it must admit the whole container.
+            # The greedy lexer reads a bracket as the start of a raw string, so that string must admit any container.
             strings = [shape for shape in shapes if isinstance(shape, String) and shape.values is None]
             value.notes += [Note(shape.path, "type") for shape in strings]
             shapes = [String() if shape in strings else shape for shape in shapes]
@@ -197,7 +197,7 @@ class Planner:
 
     def _object(self, shape: Object, level: Level) -> ObjectPlan:
         notes = list(shape.unenforced)
-        names = [s for s in self._settled(shape.names) if isinstance(s, String)] if shape.names else [String()]
+        names = [s for s in self._final_shapes(shape.names) if isinstance(s, String)] if shape.names else [String()]
         notes += [note for s in names for note in s.unenforced]
         nodes = shape.properties
         if shape.names:
@@ -211,14 +211,14 @@ class Planner:
         for tests, node in [] if shape.is_sealed else self._key_classes(shape, notes):
             keys = String(path=shape.path, tests=tests, excluded_values=tuple(nodes))
             for allowed in names:
-                both = meet(keys, allowed) if allowed.values is None else None
+                both = intersect(keys, allowed) if allowed.values is None else None
                 if isinstance(both, String) and (terminal := self.strings.terminal(both, notes, level.keys)):
                     free.append((terminal, self._value(node, level)))
-        # Only a property that is impossible by itself is a mistake. Others are ruled out by a branch.
+        # Report a property only if its own schema is unsatisfiable, not if one branch of a union rules it out.
         paths = {name: n[0].path for name, n in nodes.items() if len(n) == 1 and isinstance(n[0], Subschema)}
         return ObjectPlan(shape.path, level, members, shape.required, free, shape.low, shape.high, notes, paths)
 
-    def _key_classes(self, shape: Object, notes: list[Note]) -> list[tuple[tuple[Test, ...], Node]]:
+    def _key_classes(self, shape: Object, notes: list[Note]) -> list[tuple[tuple[StringCondition, ...], Node]]:
         """Undeclared keys, split by the patterns that they match, with what each class asks of its values."""
         patterns = list(dict.fromkeys(pattern for rule in shape.rules for pattern in rule.patterns))
         is_crossed = len(patterns) <= _MAX_CROSSED_PATTERNS
@@ -232,7 +232,7 @@ class Planner:
                     node = join(node, rule.node)
             if self._expander.shapes(node):
                 tested = patterns if is_crossed or not matched else matched
-                classes.append((tuple(Test("pattern", p, p in matched) for p in tested), node))
+                classes.append((tuple(StringCondition("pattern", p, p in matched) for p in tested), node))
         if classes and not is_crossed:
             notes.append(Note(shape.path, "patternProperties"))
         return classes
@@ -243,13 +243,13 @@ class Planner:
         contains = [c for c in shape.contains if c.low or c.high < math.inf]
         if contains and not shape.prefix:
             node, low, high = contains.pop(0)
-            plan.tally = Tally(self._value(join(shape.rest, node)), low, high)
+            plan.contains = ContainsPlan(self._value(join(shape.rest, node)), low, high)
             if high < math.inf:
                 plan.rest = self._value(join(shape.rest, negate(node, Note(shape.path, "maxContains"))))
         if contains:
             notes.append(Note(shape.path, "contains"))
         if shape.is_unique and shape.high > 1:
-            items = None if shape.prefix or plan.tally else self._listed_items(shape.rest)
+            items = None if shape.prefix or plan.contains else self._listed_items(shape.rest)
             if items is None:
                 notes.append(Note(shape.path, "uniqueItems"))
             else:
@@ -259,7 +259,7 @@ class Planner:
     def _listed_items(self, node: Node) -> list[str] | None:
         """A terminal for each value of the node, if they are scalars and few enough to track."""
         items: dict[object, str] = {}
-        for shape in self._settled(node):
+        for shape in self._final_shapes(node):
             values = None if shape.unenforced else _few_values(shape, self._nested)
             if values is None:
                 return None
@@ -277,7 +277,7 @@ def _few_values(shape: Shape, level: Level) -> dict[object, str] | None:
     if isinstance(shape, Number) and shape.is_integer and shape.low and shape.high:
         first, last = math.floor(shape.low.value), math.ceil(shape.high.value)
         if last - first <= NUM_STATE_BITS + 1:
-            both = meet(shape, Number(values=tuple(range(first, last + 1))))
+            both = intersect(shape, Number(values=tuple(range(first, last + 1))))
             return _few_values(both, level) if both else {}
     if isinstance(shape, String) and shape.values is not None:
         return {value: one_of([value], level.strings) for value in shape.values}

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from decoding.constraints.schema import limits
 from decoding.constraints.schema.errors import Note, SchemaError
 from decoding.constraints.schema.grammar.fragment import Fragment
-from decoding.constraints.schema.grammar.plan import NUM_STATE_BITS, ArrayPlan, ObjectPlan, Tally, Value
+from decoding.constraints.schema.grammar.plan import NUM_STATE_BITS, ArrayPlan, ContainsPlan, ObjectPlan, Value
 from decoding.constraints.schema.grammar.strings import one_of
 from decoding.constraints.schema.notation import Level, spellings
 
@@ -76,9 +76,9 @@ class _Layout:
     """How an object's keys share the parameter when they may come in any order."""
 
     flagged: list[str]  # Required keys with a flag each.
-    queued: list[str]  # Required keys that found no flag. They keep the schema's order among themselves.
+    queued: list[str]  # Required keys for which no bit is left. They keep the schema's order among themselves.
     optional: list[str]  # Optional keys with a flag each.
-    untracked: list[str]  # Optional keys that found no flag. Only the check sees them repeat.
+    untracked: list[str]  # Optional keys for which no bit is left. Only the check sees them repeat.
     num_extra: tuple[int, float]  # The fewest and the most keys beyond the required ones.
 
     @classmethod
@@ -134,7 +134,7 @@ class RuleWriter:
         # The parser holds an item for each key that may come next. Schema order leaves fewer of them.
         spare = limits.MAX_ROW_WIDTH - len(value.scalars) - 2 * len(value.containers)
         is_crowded = sum(min(len(plan.members), NUM_STATE_BITS + self._num_groups(plan)) for plan in objects) > spare
-        fits_in_order = sum(map(_longest_choice, objects)) <= spare
+        fits_in_order = sum(map(_max_open_keys, objects)) <= spare
         if spare < 0 or (is_crowded and not fits_in_order):
             message = f"more than {limits.MAX_ROW_WIDTH:,} alternatives or keys are open at one point"
             raise TooWideError(message, objects[0].path if objects else "")
@@ -244,8 +244,8 @@ class RuleWriter:
             return f"{opening} {closing}"
         if plan.distinct:
             return self._distinct_array(plan, plan.distinct)
-        if plan.tally:
-            return self._tallied_array(plan, plan.tally)
+        if plan.contains:
+            return self._contains_array(plan, plan.contains)
         if not plan.prefix and plan.low <= 1 and plan.high > limits.MAX_COUNT:
             item = self._names[plan.rest]
             items_rule = f"{opening} {item} ({self._nested.comma} {item})* {closing}"
@@ -272,17 +272,17 @@ class RuleWriter:
             not plan.low,
         )
 
-    def _tallied_array(self, plan: ArrayPlan, tally: Tally) -> str:
-        """Counts the hits, and the items beyond the fewest hits: of those there is room for only so many."""
-        fewest, most = plan.low - tally.low, plan.high - tally.low
-        hits = _Bits(0, _counter_size(tally.low, tally.high))
+    def _contains_array(self, plan: ArrayPlan, contains: ContainsPlan) -> str:
+        """Keeps two counters: the items that match `contains`, and all items beyond its minimum of matches."""
+        fewest, most = plan.low - contains.low, plan.high - contains.low
+        hits = _Bits(0, _counter_size(contains.low, contains.high))
         extra = hits.then(_counter_size(fewest, most))
-        owes_hit, has_room = hits.below(tally.low), extra.below(most)
-        may_hit = _all(_not(owes_hit), has_room, hits.below(tally.high))
+        owes_hit, has_room = hits.below(contains.low), extra.below(most)
+        may_hit = _all(_not(owes_hit), has_room, hits.below(contains.high))
         may_miss = has_room if plan.rest.is_possible else _FALSE
 
         def entries(after: str) -> list[tuple[str, str]]:
-            counted, hit = self._fragment.reserve(), self._names[tally.hits]
+            counted, hit = self._fragment.reserve(), self._names[contains.hits]
             self._define(counted, [(f"{after}::{extra.incremented()}", _TRUE)])
             return [
                 (f"{hit} {after}::{hits.incremented()}", owes_hit),
@@ -291,10 +291,10 @@ class RuleWriter:
             ]
 
         done = _all(_not(owes_hit), _not(extra.below(fewest)))
-        return self._list(plan, entries, _any(owes_hit, may_hit, may_miss), done, not plan.low and not tally.low)
+        return self._list(plan, entries, _any(owes_hit, may_hit, may_miss), done, not plan.low and not contains.low)
 
 
-def _longest_choice(plan: ObjectPlan) -> int:
+def _max_open_keys(plan: ObjectPlan) -> int:
     """The most keys that can come next, in schema order."""
     longest = run = 1
     for name in plan.members:

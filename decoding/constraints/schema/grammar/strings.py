@@ -8,14 +8,14 @@ from dataclasses import replace
 from decoding.constraints.lark import literal
 from decoding.constraints.schema import limits
 from decoding.constraints.schema.errors import Note
-from decoding.constraints.schema.normal_form.shapes import String, Test
+from decoding.constraints.schema.normal_form.shapes import String, StringCondition
 from decoding.constraints.schema.notation import BARE_FREE_KEY, JSON_STRING, Frame, spellings
 from decoding.constraints.schema.probe import has_match
 from decoding.constraints.schema.regex import charsets
 from decoding.constraints.schema.regex.terminals import Language, any_text, repeat_counts, translate
 from decoding.constraints.schema.string_formats import FORMAT_PATTERNS
 
-# To see that a pattern can reach a minimum length, llguidance walks there, at every step.
+# At every step llguidance searches for a match of the minimum length, so a large minimum is slow.
 _MAX_PATTERN_MIN_LENGTH = 256
 # A raw string's end is spelled in ordinary characters, and counting far beside that runs llguidance out of fuel.
 _MAX_RAW_COUNT = 64
@@ -37,7 +37,7 @@ class StringWriter:
         if shape.low > shape.high or shape.low > limits.MAX_COUNT:
             return None
         tests = [test for test in shape.tests if _is_usable(test, shape.path, notes)]
-        # If a terminal is too costly, give up first what a model is likeliest to meet unaided.
+        # If a terminal is too costly, drop its conditions in turn, first those that a model seldom breaks.
         attempts = [] if tests and shape.low > _MAX_PATTERN_MIN_LENGTH else [(shape, tests)]
         if tests:
             unbounded = replace(shape, low=0, high=math.inf)
@@ -64,7 +64,7 @@ class StringWriter:
         return framed
 
     def affordable(self, terminals: list[str], notes: list[Note], path: str, frames: tuple[Frame, ...]) -> list[str]:
-        """The terminals of a union. They share each step's fuel, so together they may have to become any string."""
+        """The terminals of a union, widened to any string if together they exceed llguidance's work limit (fuel)."""
         probed = [terminal for terminal in terminals if self._as_json.get(terminal) in self.probed]
         if len(probed) < 2 or self._probe(" | ".join(self._as_json[terminal] for terminal in probed)):
             return terminals
@@ -78,7 +78,7 @@ class StringWriter:
         return has_match(terminal)
 
 
-def _is_usable(test: Test, path: str, notes: list[Note]) -> bool:
+def _is_usable(test: StringCondition, path: str, notes: list[Note]) -> bool:
     language = _language(test, '"')
     # A format's pattern leaves out odd but valid strings, so its complement would let them in.
     if not language.is_exact or (test.keyword == "format" and not test.expected):
@@ -86,19 +86,19 @@ def _is_usable(test: Test, path: str, notes: list[Note]) -> bool:
     return language.is_exact or (test.expected and language.terminal != any_text())
 
 
-def _language(test: Test, quote: str) -> Language:
+def _language(test: StringCondition, quote: str) -> Language:
     pattern = test.argument if test.keyword == "pattern" else FORMAT_PATTERNS.get(test.argument)
     if pattern is None:
         return Language(any_text(quote), is_exact=False)
     return translate(pattern, quote, to_exclude=not test.expected, relaxed=test.is_relaxed)
 
 
-def _counts_far(test: Test) -> bool:
+def _counts_far(test: StringCondition) -> bool:
     pattern = test.argument if test.keyword == "pattern" else FORMAT_PATTERNS.get(test.argument, "")
     return test.expected and any(int(count) > _MAX_RAW_COUNT for count in re.findall(r"([0-9]{1,9}),?\}", pattern))
 
 
-def _is_plain(shape: String, tests: list[Test]) -> bool:
+def _is_plain(shape: String, tests: list[StringCondition]) -> bool:
     """Whether the terminal is known to be cheap and to match something."""
     if not tests:
         return not shape.excluded_values or shape.high > 0
@@ -106,7 +106,7 @@ def _is_plain(shape: String, tests: list[Test]) -> bool:
     return is_format and not shape.low and shape.high == math.inf and not shape.excluded_values
 
 
-def _terminal(shape: String, tests: list[Test], frame: Frame) -> str | None:
+def _terminal(shape: String, tests: list[StringCondition], frame: Frame) -> str | None:
     wanted = [_language(test, frame.quote) for test in tests if test.expected]
     shortest = max((language.min_length for language in wanted), default=0)
     longest = min((language.max_length for language in wanted), default=math.inf)

@@ -24,15 +24,15 @@ from decoding.constraints.schema.normal_form.shapes import (
     Object,
     Shape,
     String,
+    StringCondition,
     Term,
-    Test,
     Word,
     common_multiple,
     exact,
+    intersect,
     join,
     kind,
     matches_any,
-    meet,
     negate,
     weight,
     widened,
@@ -76,11 +76,11 @@ class Expander:
                 shapes = _EVERYTHING
                 for term in node:
                     origin = term.origin if isinstance(term, Not) else Note(term.path, "allOf")
-                    shapes = self._intersect(shapes, self.shapes((term,)), origin)
+                    shapes = self._product(shapes, self.shapes((term,)), origin)
             self._shapes[node] = shapes
         return shapes
 
-    def _intersect(self, ours: list[Shape], theirs: list[Shape], origin: Note) -> list[Shape]:
+    def _product(self, ours: list[Shape], theirs: list[Shape], origin: Note) -> list[Shape]:
         """If the product grows too large, `theirs` is left to the check."""
         if ours is _EVERYTHING or theirs is _EVERYTHING:
             return theirs if ours is _EVERYTHING else ours
@@ -94,7 +94,7 @@ class Expander:
         for a in ours:
             for b in by_kind[kind(a)]:
                 self.spend(cost := weight([a, b]), origin.path)
-                if both := meet(a, b):
+                if both := intersect(a, b):
                     product.append(both)
                     room -= weight([both])
                 if room < 0 or not work.spend(cost):
@@ -108,7 +108,7 @@ class Expander:
             return _constants([term.value], term.path)
         shapes = self._typed(term)
         for keyword, union in self._conditions(term):
-            shapes = self._intersect(shapes, union, Note(term.path, keyword))
+            shapes = self._product(shapes, union, Note(term.path, keyword))
         if self._document.tracks_evaluation:
             shapes = [self._unevaluated(shape, term) for shape in shapes]
         self.spend(len(shapes), term.path)
@@ -202,7 +202,7 @@ class Expander:
                 names = [name, *needs] if isinstance(needs, list) else [name]
                 present: list[Shape] = [Object(properties=dict.fromkeys(names, ANY), required=frozenset(names))]
                 if not isinstance(needs, list):
-                    present = self._intersect(present, self.shapes(self.node(needs)), Note(path, keyword))
+                    present = self._product(present, self.shapes(self.node(needs)), Note(path, keyword))
                 yield keyword, [Object(properties={name: NEVER}), *present, *_NON_OBJECTS]
 
     def _any_of(self, branches: list[Node], origin: Note) -> list[Shape]:
@@ -231,9 +231,9 @@ class Expander:
         for index, union in enumerate(unions):
             for shape in union:
                 values = ("unlisted", *listed) if (listed := _listed(shape)) else ("any",)
-                rivals = {other for value in values for other in holders.get((kind(shape), value), ())}
-                self.spend(len(rivals) // 8, origin.path)
-                excluded = tuple(Not(branches[other], origin) for other in sorted(rivals - {index}))
+                overlapping = {other for value in values for other in holders.get((kind(shape), value), ())}
+                self.spend(len(overlapping) // 8, origin.path)
+                excluded = tuple(Not(branches[other], origin) for other in sorted(overlapping - {index}))
                 shapes.append(replace(shape, excluded=shape.excluded + excluded) if excluded else shape)
         return shapes
 
@@ -272,11 +272,11 @@ def _counts(keywords: dict[str, Any], noun: str) -> dict[str, Any]:
 def _string(keywords: dict[str, Any], path: str) -> String:
     tests, unenforced = [], []
     if "pattern" in keywords:
-        tests.append(Test("pattern", keywords["pattern"]))
+        tests.append(StringCondition("pattern", keywords["pattern"]))
     if keywords.get("format") in KNOWN_FORMATS:
-        tests.append(Test("format", keywords["format"]))
+        tests.append(StringCondition("format", keywords["format"]))
     if keywords.get("contentEncoding") == "base64":
-        tests.append(Test("pattern", BASE64_PATTERN))
+        tests.append(StringCondition("pattern", BASE64_PATTERN))
     elif str(keywords.get("contentEncoding")).startswith("base"):
         unenforced.append(Note(path, "contentEncoding"))
     if keywords.get("contentMediaType") == "application/json":

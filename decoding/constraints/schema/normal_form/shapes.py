@@ -112,7 +112,7 @@ class Number(Shape):
         )
 
 
-class Test(NamedTuple):
+class StringCondition(NamedTuple):
     """A `pattern` or a `format` that a string must meet, or must not."""
 
     keyword: str
@@ -128,7 +128,7 @@ class String(Shape):
     excluded_values: tuple[str, ...] = ()
     low: int = 0
     high: float = math.inf
-    tests: tuple[Test, ...] = ()
+    tests: tuple[StringCondition, ...] = ()
 
     def admits(self, value: str) -> bool:
         return (
@@ -219,7 +219,7 @@ def widened(shape: S, note: Note) -> S:
     return shape if note in shape.unenforced else replace(shape, unenforced=(*shape.unenforced, note))
 
 
-def meet(a: Shape, b: Shape) -> Shape | None:
+def intersect(a: Shape, b: Shape) -> Shape | None:
     """The values in both shapes, or None if there are plainly none."""
     common: dict[str, Any] = {
         "path": a.path or b.path,
@@ -227,13 +227,13 @@ def meet(a: Shape, b: Shape) -> Shape | None:
         "unenforced": _both(a.unenforced, b.unenforced),
     }
     if isinstance(a, Object) and isinstance(b, Object):
-        return _meet_objects(a, b, common)
+        return _intersect_objects(a, b, common)
     if isinstance(a, String) and isinstance(b, String):
-        return _meet_strings(a, b, common)
+        return _intersect_strings(a, b, common)
     if isinstance(a, Number) and isinstance(b, Number):
-        return _meet_numbers(a, b, common)
+        return _intersect_numbers(a, b, common)
     if isinstance(a, Array) and isinstance(b, Array):
-        return _meet_arrays(a, b, common)
+        return _intersect_arrays(a, b, common)
     if isinstance(a, Word) and isinstance(b, Word) and a.text == b.text:
         return Word(text=a.text, **common)
     return None
@@ -249,7 +249,7 @@ def _shared(a: tuple[T, ...] | None, b: tuple[T, ...] | None) -> tuple[T, ...] |
     return tuple(filter(set(b).__contains__, a))
 
 
-def _meet_strings(a: String, b: String, common: dict[str, Any]) -> String | None:
+def _intersect_strings(a: String, b: String, common: dict[str, Any]) -> String | None:
     if (values := _shared(a.values, b.values)) is not None:
         values = tuple(value for value in values if a.admits(value) and b.admits(value))
         return String(values=values, **common) if values else None
@@ -260,7 +260,7 @@ def _meet_strings(a: String, b: String, common: dict[str, Any]) -> String | None
     return String(excluded_values=excluded_values, low=low, high=high, tests=tests, **common)
 
 
-def _meet_numbers(a: Number, b: Number, common: dict[str, Any]) -> Number | None:
+def _intersect_numbers(a: Number, b: Number, common: dict[str, Any]) -> Number | None:
     is_integer = a.is_integer or b.is_integer
     if (values := _shared(a.values, b.values)) is not None:
         values = tuple(value for value in values if a.admits(exact(value)) and b.admits(exact(value)))
@@ -280,7 +280,7 @@ def common_multiple(a: Fraction, b: Fraction) -> Fraction:
     return Fraction(math.lcm(a.numerator, b.numerator), math.gcd(a.denominator, b.denominator))
 
 
-def _meet_arrays(a: Array, b: Array, common: dict[str, Any]) -> Array | None:
+def _intersect_arrays(a: Array, b: Array, common: dict[str, Any]) -> Array | None:
     low, high = max(a.low, b.low), min(a.high, b.high)
     if low > high:
         return None
@@ -296,7 +296,7 @@ def _meet_arrays(a: Array, b: Array, common: dict[str, Any]) -> Array | None:
     )
 
 
-def _meet_objects(a: Object, b: Object, common: dict[str, Any]) -> Object | None:
+def _intersect_objects(a: Object, b: Object, common: dict[str, Any]) -> Object | None:
     required = a.required | b.required
     low, high = max(a.low, b.low), min(a.high, b.high)
     if max(low, len(required)) > high:

@@ -19,9 +19,9 @@ from decoding.constraints.schema.normal_form.shapes import (
     Shape,
     String,
     exact,
+    intersect,
     join,
     kind,
-    meet,
     negate,
     weight,
     widened,
@@ -41,16 +41,16 @@ class Subtractor:
         self._budget = limits.Budget(limits.MAX_NEGATION_STEPS)
         self._is_empty: dict[tuple[Node, int], bool] = {}
 
-    def settle(self, shapes: list[Shape], depth: int = _PROOF_DEPTH) -> list[Shape]:
+    def apply_exclusions(self, shapes: list[Shape], depth: int = _PROOF_DEPTH) -> list[Shape]:
         """The same values as shapes that exclude nothing. What cannot be taken out is left to the check."""
         if not any(shape.excluded for shape in shapes):
             return shapes
         spare = self._expander.max_weight - weight(shapes)
-        settled = []
+        results = []
         pending = shapes[::-1]
         while pending:
             shape = pending.pop()
-            # A shape keeps its exclusions for as long as they take nothing from it, which saves copies.
+            # Exclusions that remove nothing are skipped. The first that does splits the shape into pending pieces.
             for index, exclusion in enumerate(shape.excluded):
                 try:
                     pieces = self._without(shape, exclusion.node, exclusion.origin, depth, max(spare, 0))
@@ -63,8 +63,8 @@ class Subtractor:
                     pending += [replace(piece, excluded=piece.excluded + later) for piece in reversed(pieces)]
                     break
             else:
-                settled.append(replace(shape, excluded=()) if shape.excluded else shape)
-        return settled
+                results.append(replace(shape, excluded=()) if shape.excluded else shape)
+        return results
 
     def _spend(self, num_steps: int) -> None:
         if not self._budget.spend(num_steps):
@@ -74,11 +74,11 @@ class Subtractor:
         """The parts of the shape outside the node, or None if that is all of it."""
         others = self._expander.shapes(node)
         self._spend(len(others))
-        rivals = [other for other in others if self._overlap(shape, other, depth)]
-        if not rivals:
+        overlapping = [other for other in others if self._overlap(shape, other, depth)]
+        if not overlapping:
             return None
         pieces = [replace(shape, excluded=())]
-        for other in rivals:
+        for other in overlapping:
             pieces = [part for piece in pieces for part in self._difference(piece, other, origin, depth)]
             if weight(pieces) - weight([shape]) > spare:
                 raise _InexpressibleError
@@ -94,11 +94,13 @@ class Subtractor:
         for outside in _complement(shape, other, origin):
             self._spend(1 + weight([shape]) // 8)
             if self._overlap(shape, outside, depth):
-                pieces.append(meet(shape, outside))
-        # What `other` itself excludes stays in.
+                pieces.append(intersect(shape, outside))
+        # Values that `other` excludes are not in `other`, so they belong to the difference.
         for exclusion in other.excluded:
             self._spend(len(self._expander.shapes(exclusion.node)))
-            pieces += [meet(shape, s) for s in self._expander.shapes(exclusion.node) if self._overlap(shape, s, depth)]
+            pieces += [
+                intersect(shape, s) for s in self._expander.shapes(exclusion.node) if self._overlap(shape, s, depth)
+            ]
         return [piece for piece in pieces if piece]
 
     def _overlap(self, a: Shape, b: Shape, depth: int) -> bool:
@@ -116,7 +118,7 @@ class Subtractor:
             if max(a.low, b.low, len(names)) > min(a.high, b.high):
                 return False
         else:
-            both = meet(a, b)
+            both = intersect(a, b)
             if not isinstance(both, Array):
                 return both is not None
             needed = [both.item(index) for index in range(min(both.low, len(both.prefix) + 1))]
@@ -134,7 +136,7 @@ class Subtractor:
             self._is_empty[node, depth] = not any(
                 self._overlap(piece, piece, depth - 1)
                 for shape in self._expander.shapes(node)
-                for piece in self.settle([shape], depth - 1)
+                for piece in self.apply_exclusions([shape], depth - 1)
             )
         return self._is_empty[node, depth]
 
@@ -197,7 +199,7 @@ def _array_complement(shape: Array, other: Array, origin: Note) -> Iterator[Shap
 
 
 def _object_complement(shape: Object, other: Object, origin: Note) -> Iterator[Shape]:
-    # "Some undeclared key breaks a rule" has no shape.
+    # No shape can say "at least one undeclared key breaks a rule".
     if not shape.is_sealed and any(rule not in shape.rules for rule in other.rules):
         raise _InexpressibleError
     if other.names and other.names != shape.names:

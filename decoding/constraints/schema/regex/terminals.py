@@ -183,7 +183,7 @@ class _Translator:
             if self._to_exclude:
                 return charsets.spell(charsets.union(item.ecma + item.python), self._quote)
             chars = charsets.intersection(item.ecma, item.python)
-            # A model that has begun "\u00" must be able to finish any character. Plain ones alone stay forceable.
+            # After "\u00" any allowed character must be reachable. Plain ASCII keeps one spelling, for jump-forward.
             is_plain = charsets.intersection(chars, _PLAIN) == chars
             return charsets.spell(chars, self._quote, () if is_plain else charsets.EVERYTHING)
         if isinstance(item, Repeat):
