@@ -40,7 +40,7 @@ def _as_messages(request: Json) -> Json:
 
 
 def _same_calls() -> list[dict[str, tuple[str, list[Json]]]]:
-    """The same questions in several ways. Those that sample come apart and last: their replies mislead the drafts."""
+    """The same questions in several ways. Sampled ones run last, as their replies would mislead the drafter."""
     calls = _calls(_NUM_CALLS)
 
     def changed(**fields: object) -> tuple[str, list[Json]]:
@@ -91,7 +91,7 @@ def _time(client: httpx.Client, path: str, requests: list[Json], num_clients: in
 
 
 def _longest_stall(client: httpx.Client, request: Json) -> float:
-    """Of a stream that runs beside the request."""
+    """The longest gap between the tokens of a stream that runs beside the request."""
     other = threading.Thread(target=_send, args=(client, _CHAT, request))
     stream = {"messages": _user("Count to 9000."), "stream": True, "ignore_eos": True, "logprobs": True}
     times: list[float] = []
@@ -116,7 +116,7 @@ def main() -> None:
         _time(client, _CHAT, _calls(_NUM_CALLS) * 3)
         print("| feature | seconds for each request |\n|---|---|")
         for ways in _same_calls():
-            # In turns, so that a machine's drifting speed touches all ways alike.
+            # Interleaved, so that drift in the machine's speed affects all variants alike.
             rounds = [{name: _time(client, *way) for name, way in ways.items()} for _ in range(_NUM_ROUNDS)]
             for name in ways:
                 print(f"| a repeated call, {name} | {min(times[name] for times in rounds):.3f} |", flush=True)

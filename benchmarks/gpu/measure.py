@@ -110,7 +110,7 @@ def measure(scale: Scale, device: torch.device) -> Iterator[Row]:
     gc.freeze()  # as the server does
 
     context = scale.context_tokens
-    # First, as it fills the pages that the steps read.
+    # Prefill goes first, as it fills the KV cache that the decode steps read.
     prefill_s = _step_seconds(runner, vocabulary, 0, context, 1, scale.num_repeats)
     for num_tokens, target in ((1, "≤ 6.3 ms"), (16, "≤ 6.8 ms")):
         seconds = _step_seconds(runner, vocabulary, context, num_tokens, num_tokens, scale.num_repeats)
@@ -124,7 +124,7 @@ def measure(scale: Scale, device: torch.device) -> Iterator[Row]:
     plain = _replay(runner, vocabulary, scale, [without_forcing(r) for r in recordings], *load, uses_drafts=False)
     name = f"replayed tool calls, {scale.num_clients} clients"
     yield Row(name, _describe(fast))
-    yield Row(f"{name}, without forced tokens and drafts", _describe(plain))
+    yield Row(f"{name}, without jump-forward and speculative decoding", _describe(plain))
     yield Row(f"{name}, ratio of the two", f"{fast.tokens_per_s / plain.tokens_per_s:.2f}×", "≥ 2×")
 
 
@@ -163,7 +163,7 @@ def _replay(
     num_requests: int,
     uses_drafts: bool = True,
 ) -> Throughput:
-    """On a new engine, after other requests have brought the catalogs into its cache and taught its drafts."""
+    """On a new engine, after other requests have filled the prefix cache and the drafter's n-gram tables."""
     settings = EngineSettings(scale.num_clients, scale.context_tokens, uses_drafts=uses_drafts)
     engine = Engine(ReplayRunner(runner, recordings), vocabulary, settings)
     if warm := recordings[: scale.num_warm_requests]:

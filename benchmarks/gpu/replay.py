@@ -40,7 +40,7 @@ def record(exchanges: list[Exchange], tokenizer: Any, vocabulary: Vocabulary, ma
 
 
 def _tokenize(reply: str, matcher: Constraint, vocabulary: Vocabulary) -> list[int]:
-    """The tokenizer's own split wherever the model picks, and the grammar's wherever it forces."""
+    """Sampled tokens follow the tokenizer's split, and jump-forward tokens the grammar's."""
     token_ids = matcher.jump_forward()
     while rest := reply.encode()[sum(len(vocabulary.spell(token_id)) for token_id in token_ids) :].decode():
         for name in vocabulary.control_ids:
@@ -74,7 +74,7 @@ class _ReplayedPicks:
 
 
 class _UnforcedMatcher(Matcher):
-    """Masks as usual, but leaves every token to the model."""
+    """Masks as usual, but never jumps forward."""
 
     def copy(self) -> Matcher:
         return _UnforcedMatcher(self._inner.deep_copy())

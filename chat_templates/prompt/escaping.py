@@ -8,18 +8,20 @@ from decoding.vocabulary import Vocabulary
 
 
 class Escaper:
-    """Before rendering, a secret is put wherever a control token's name could begin in users' text.
+    """`escape` inserts a random string wherever a control token's name could begin in users' text.
 
-    Names that are whole after rendering are then the template's own. They become tokens, and the secret goes.
+    After rendering, any unbroken name was therefore written by the template. `encode` turns those into
+    control tokens, and removes the random string.
     """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        # Digits pass unchanged through tojson, repr, trim and upper.
+        # Only digits, as they pass unchanged through tojson, repr, trim and upper.
         self._secret = f"{secrets.randbits(80):025d}"
         names = sorted(vocabulary.control_ids, key=len, reverse=True)
         self._names = re.compile("|".join(map(re.escape, names)))
-        # Two characters, or one at a string's end, also catch a name split over strings that a template joins.
+        # Matching a name's first two characters, or its first at a string's end, also catches a name that is
+        # split over two strings which the template joins.
         starts = {rf"{re.escape(name[0])}(?={re.escape(name[1:2])}|\s*\Z)" for name in names}
         # The template may supply a name's first character, as Qwen3-Coder's does when it makes tags of keys.
         starts.add(rf"\A(?={'|'.join(re.escape(name[1:]) for name in names if len(name) > 2) or '(?!)'})")

@@ -16,20 +16,20 @@ def template_messages(request: TurnRequest) -> list[Json]:
     # Later system messages stay in place: moving them up would spoil the prefix cache.
     instructions = [message.content for message in messages[:num_leading]]
     if isinstance(request.answer, JsonAnswer):
-        instructions.append(_describe(request.answer, has_tools=bool(request.tools)))
+        instructions.append(_answer_instructions(request.answer, has_tools=bool(request.tools)))
     system = [Message("system", "\n\n".join(instructions))] if instructions else []
     return [_as_dict(message) for message in system + messages[num_leading:]]
 
 
 def template_tools(tools: tuple[Tool, ...]) -> list[Json] | None:
-    """None rather than an empty list, which switches some templates' tool prompt on."""
+    """None if there are no tools: an empty list makes some templates print their tool instructions."""
     functions = [
         {"name": tool.name, "description": tool.description or "", "parameters": tool.parameters} for tool in tools
     ]
     return [{"type": "function", "function": function} for function in functions] or None
 
 
-def _describe(answer: JsonAnswer, has_tools: bool) -> str:
+def _answer_instructions(answer: JsonAnswer, has_tools: bool) -> str:
     """The mask enforces the schema, but only the prompt can tell the model what its fields mean."""
     opening = "When you do not call a tool, answer" if has_tools else "Answer"
     if answer.schema is None:

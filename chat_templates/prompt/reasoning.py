@@ -1,4 +1,4 @@
-"""What a request asks of a model's reasoning, in the terms of its template."""
+"""Translates a request's reasoning settings into template options, and finds the template's reasoning tags."""
 
 from chat_templates.formats.markers import Marker, Thinking
 from chat_templates.prompt.messages import Json
@@ -22,14 +22,14 @@ def reasoning_options(request: TurnRequest, known_efforts: tuple[str, ...]) -> J
 
 
 class ReasoningTags:
-    """Read from the template: some vocabularies have these tokens although the model never reasons."""
+    """Found in the template's source, as some vocabularies have these tokens although the model never reasons."""
 
     def __init__(self, source: str, vocabulary: Vocabulary) -> None:
         names = next((pair for pair in _TAGS if pair[0] in source), ())
         self.markers = [Marker.find(name, vocabulary) for name in names]
 
     def finish_prompt(self, text: str, request: TurnRequest) -> tuple[str, Thinking | None]:
-        """The prompt, and the reasoning that may follow it."""
+        """Closes an open reasoning block if reasoning is off. Also returns the block that the reply may hold."""
         if not self.markers or request.continues_last_message:
             return text, None
         (opener, closer), ending = self.markers, text.rstrip()

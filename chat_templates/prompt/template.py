@@ -15,13 +15,21 @@ from chat_templates.prompt.escaping import Escaper
 from chat_templates.prompt.messages import Json, template_messages, template_tools
 from chat_templates.prompt.reasoning import ReasoningTags, reasoning_options
 from chat_templates.prompt.template_probes import find_traits, reply_opening
-from chat_templates.prompt.workarounds import fitted, regularized
+from chat_templates.prompt.workarounds import fit_to_template, in_strict_order
 from chat_templates.request import ContextOverflowError, RequestError, TurnRequest
 from decoding.vocabulary import Vocabulary
 
 _SLICE_LENGTH = 2**18
 # A template is a program, and fails on odd input in all the ways that Python does.
-_REFUSALS = (jinja2.TemplateError, TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError)
+_TEMPLATE_ERRORS = (
+    jinja2.TemplateError,
+    TypeError,
+    ValueError,
+    LookupError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+)
 
 
 @dataclass(frozen=True)
@@ -47,19 +55,19 @@ class ChatTemplate:
             "conversations",
             *tokenizer.SPECIAL_TOKENS_ATTRIBUTES,
         }
-        source = self._plain_source = _without_clock(tokenizer.get_chat_template())
-        self._tools_source = _without_clock(tokenizer.get_chat_template(tools=[]))
-        # An empty list switches some templates' tool prompt on, but others cannot do without one.
+        source = self._plain_source = _without_time_of_day(tokenizer.get_chat_template())
+        self._tools_source = _without_time_of_day(tokenizer.get_chat_template(tools=[]))
+        # Without tools, some templates need None, as a list prints their tool instructions. Others fail on None.
         self._no_tools: list[Json] | None = None
         question = [{"role": "user", "content": "Hello."}]
         self._no_tools = None if self._probe(question, None, {}) else []
         try:
             self._apply(question, None, {})
-        except _REFUSALS as error:
+        except _TEMPLATE_ERRORS as error:
             raise ValueError(f"its chat template fails on a plain question: {error}") from None
         self._traits = find_traits(self._probe, source, call_format)
         self._reasoning = ReasoningTags(source, vocabulary)
-        # A mask keeps control tokens out of text, so the prompt must hold those that open every reply.
+        # The mask forbids control tokens in a reply's text, so any that open every reply go into the prompt.
         opening = reply_opening(self._probe)
         is_needed = not self._reasoning.markers and opening.endswith(tuple(vocabulary.control_ids))
         self._reply_opening = opening if is_needed else ""
@@ -68,7 +76,7 @@ class ChatTemplate:
         self.description = f"{self.calls.format.name} calls, through {prompt}"
 
     def render(self, request: TurnRequest, cache_scope: str = "") -> Prompt:
-        """The prompt may yet be too long: only one that is hopeless is refused here."""
+        """Refuses only a prompt that is far too long to be worth tokenizing. The caller checks the exact length."""
         if reserved := self._reserved_options & request.template_options.keys():
             raise RequestError(f"The template option '{min(reserved)}' cannot be set.", "template_options")
         text, thinking = self._reasoning.finish_prompt(self._render(request), request)
@@ -95,20 +103,20 @@ class ChatTemplate:
         for messages, tools in self._attempts(request):
             try:
                 return self._apply(messages, tools, options) + self._reply_opening * opens_reply
-            except _REFUSALS as error:
+            except _TEMPLATE_ERRORS as error:
                 cause = self._escaper.unescape(str(error))
         raise RequestError(f"The model's chat template refuses this conversation: {cause}", "messages")
 
     def _attempts(self, request: TurnRequest) -> Iterator[tuple[list[Json], list[Json] | None]]:
         """The conversation as it is, then in the strictest shape, then with the built-in prompt for its tools."""
         escaped = self._escaper.escape(template_messages(request)), self._escaper.escape(template_tools(request.tools))
-        messages, tools = fitted(*escaped, self._traits)
+        messages, tools = fit_to_template(*escaped, self._traits)
         yield messages, tools
-        yield regularized(messages), tools
-        messages, tools = fitted(
+        yield in_strict_order(messages), tools
+        messages, tools = fit_to_template(
             *escaped, replace(self._traits, shows_tools=False, shows_calls=False, shows_results=False)
         )
-        yield regularized(messages), tools
+        yield in_strict_order(messages), tools
 
     def _apply(self, messages: list[Json], tools: list[Json] | None, options: Json) -> str:
         # A model may have one template for tools and another for the rest.
@@ -124,7 +132,7 @@ class ChatTemplate:
     def _probe(self, messages: list[Json], tools: list[Json] | None, options: Json) -> str:
         try:
             return self._apply(messages, tools, options)
-        except _REFUSALS:
+        except _TEMPLATE_ERRORS:
             return ""
 
     def _refuse_if_huge(self, text: str) -> None:
@@ -132,12 +140,12 @@ class ChatTemplate:
         num_tokens = 0
         for start in range(0, len(text) - _SLICE_LENGTH, _SLICE_LENGTH):
             num_tokens += len(self._vocabulary.encode(text[start : start + _SLICE_LENGTH]))
-            if num_tokens > 2 * self._max_tokens:  # with room to spare: cuts and spelled-out markers add tokens
+            if num_tokens > 2 * self._max_tokens:  # a wide margin, as slices and unaliased markers overcount
                 raise ContextOverflowError(max(num_tokens // 2, self._max_tokens), self._max_tokens, is_exact=False)
 
 
-def _without_clock(source: str) -> str:
-    """The template, with its clock stopped at midnight: the time of day would spoil the prefix cache."""
+def _without_time_of_day(source: str) -> str:
+    """Templates see the date with the time set to 00:00, so that the prefix cache holds all day."""
 
     def at_midnight(call: re.Match[str]) -> str:
         return re.sub("%[HIMSfpXTRr]", lambda code: datetime.time().strftime(code[0]), call[0].replace("%c", "%x"))

@@ -9,11 +9,11 @@ from chat_templates.formats.arguments.as_json import write_json
 from chat_templates.prompt.messages import Json
 from chat_templates.prompt.template_probes import TemplateTraits
 
-# Stands for a turn that a template insists on. Some refuse an empty one.
+# The text of a message that is added only because a template requires one. Some refuse an empty message.
 _FILLER = "..."
 
 
-def fitted(
+def fit_to_template(
     messages: list[Json], tools: list[Json] | None, traits: TemplateTraits
 ) -> tuple[list[Json], list[Json] | None]:
     """Whatever the template would drop is written into a message that it shows."""
@@ -44,13 +44,13 @@ def fitted(
     return list(map(_merged, turns)), tools
 
 
-def regularized(messages: list[Json]) -> list[Json]:
-    """For a template that has refused the conversation: the shape that the strictest ones demand.
+def in_strict_order(messages: list[Json]) -> list[Json]:
+    """Reshapes a conversation that the template has refused, as the strictest templates require.
 
-    The user speaks first and the two sides take turns, not counting calls and results. Ids have nine characters.
+    The user comes first, user and assistant alternate apart from calls and results, and ids have nine characters.
     """
     turns = [messages[:1]] if messages[0]["role"] == "system" else []
-    last_speaker = "assistant"
+    last_turn_role = "assistant"
     for message in messages[len(turns) :]:
         last = turns[-1][0] if turns else {"role": "system"}
         follows_calls = last["role"] == "tool" or "tool_calls" in last
@@ -61,15 +61,16 @@ def regularized(messages: list[Json]) -> list[Json]:
             turns.append([message | {"tool_call_id": _short_id(message["tool_call_id"])}])
         elif "tool_calls" in message:
             if last["role"] == "system":
-                turns.append([{"role": (last_speaker := "user"), "content": _FILLER}])
+                last_turn_role = "user"
+                turns.append([{"role": "user", "content": _FILLER}])
             turns.append([message | {"tool_calls": [c | {"id": _short_id(c["id"])} for c in message["tool_calls"]]}])
         elif last["role"] == role and not follows_calls:
             turns[-1].append(message)
         else:
-            if role == last_speaker:
+            if role == last_turn_role:
                 turns.append([{"role": "assistant" if role == "user" else "user", "content": _FILLER}])
             turns.append([message | {"content": message["content"] or _FILLER}])
-            last_speaker = role
+            last_turn_role = role
     if turns[-1][0]["role"] == "system":
         turns.append([{"role": "user", "content": _FILLER}])
     return list(map(_merged, turns))

@@ -25,7 +25,7 @@ OWN = {
     "mistral": "mistral-nemo ministral-3 mistral-medium-3.5",
 }
 BUILT_IN = {"llama3": "llama-3", "hermes-array": "smollm2", "hermes": "gemma-3 gemma-4 gpt-oss"}
-SPEAKERS = {name: call_format for call_format, names in OWN.items() for name in names.split()}
+NATIVE = {name: call_format for call_format, names in OWN.items() for name in names.split()}
 OTHERS = {name: call_format for call_format, names in BUILT_IN.items() for name in names.split()}
 # Added to Qwen's tokenizer, it stands in for the others.
 CONTROLS = ["[TOOL_CALLS]", "[ARGS]", "[THINK]", "[/THINK]", "<|start|>", "<|channel|>", "<|message|>"]
@@ -67,17 +67,17 @@ def said(roles):
     return [Message(names[role], f"SAID_{role}{index}") for index, role in enumerate(roles)]
 
 
-@pytest.mark.parametrize("name", SPEAKERS | OTHERS)
+@pytest.mark.parametrize("name", NATIVE | OTHERS)
 def test_the_format_is_detected(name):
-    prompt = "the template's own prompt" if name in SPEAKERS else "the built-in prompt"
-    assert load(name)[2].description == f"{(SPEAKERS | OTHERS)[name]} calls, through {prompt}"
+    prompt = "the template's own prompt" if name in NATIVE else "the built-in prompt"
+    assert load(name)[2].description == f"{(NATIVE | OTHERS)[name]} calls, through {prompt}"
 
 
-@pytest.mark.parametrize("name", sorted({*SPEAKERS, *OTHERS} - {"gpt-oss"}))
+@pytest.mark.parametrize("name", sorted({*NATIVE, *OTHERS} - {"gpt-oss"}))
 def test_plain_conversations_equal_transformers_own(name):
     tokenizer, _, template = load(name)
     for roles in ("u", "su", "suau"):
-        tools = (TOOL,) * (name in SPEAKERS and (roles != "u" or "hermes" in name))
+        tools = (TOOL,) * (name in NATIVE and (roles != "u" or "hermes" in name))
         request = TurnRequest(tuple(said(roles)), tools)
         expected = tokenizer.apply_chat_template(
             template_messages(request), tools=template_tools(tools), add_generation_prompt=True
@@ -104,7 +104,7 @@ CONVERSATIONS = [
 ]
 
 
-@pytest.mark.parametrize("name", SPEAKERS | OTHERS)
+@pytest.mark.parametrize("name", NATIVE | OTHERS)
 @pytest.mark.parametrize("call_format", [None, "pythonic"])
 def test_every_conversation_renders_with_nothing_dropped(name, call_format):
     loaded = load(name, call_format)
@@ -115,14 +115,14 @@ def test_every_conversation_renders_with_nothing_dropped(name, call_format):
             assert text.count(loaded[0].bos_token) <= 1
 
 
-@pytest.mark.parametrize("name", sorted(set(SPEAKERS) - {"smollm3"}))
+@pytest.mark.parametrize("name", sorted(set(NATIVE) - {"smollm3"}))
 def test_calls_as_the_template_writes_them_parse_back(name):
     loaded = tokenizer, vocabulary, _ = load(name)
     calls = (Call("abc123XYZ", TOOL.name, json.dumps(ARGUMENTS)),) * (1 if "llama" in name else 2)
     history = TurnRequest((*said("u"), Message("assistant", calls=calls)))
     text = tokenizer.apply_chat_template(template_messages(history), tools=template_tools((TOOL,)), tokenize=False)
     text = text.partition("SAID_u0")[2]
-    reply = text[text.index(FORMATS[SPEAKERS[name]].forms[0].openers[0]) :].partition(tokenizer.eos_token)[0]
+    reply = text[text.index(FORMATS[NATIVE[name]].forms[0].openers[0]) :].partition(tokenizer.eos_token)[0]
     reply = re.sub(
         "|".join(map(re.escape, vocabulary.control_ids)), r"«\g<0>»", reply.removesuffix("<|end_of_text|>\n")
     )
