@@ -22,12 +22,12 @@ _HTML_TAG = re.compile(
 # A prompt's long parts, such as its tools, mostly come again in the next request.
 _CACHED_PART_LENGTHS = range(1_000, 1_000_000)
 _MAX_CACHED_PARTS = 64
-# Sets of tokens that a mask can admit whole: llguidance's for JSON strings, and one for text in which no tag begins.
+# llguidance precomputes a mask for each of these regexes: its own for JSON strings, and ours for text without markers.
 _SLICES = [*LLTokenizer.general_slices(), r'[^"\\\x00-\x1F\x7F<\[{]+']
 
 
 class Vocabulary:
-    """Encodes text and spells tokens.
+    """Converts between text and token ids.
 
     Control tokens are renamed to random aliases inside the tokenizer. The same letters in a message, or
     in a string that a schema forces, then encode as ordinary text. Only `alias` reaches the token.
@@ -45,16 +45,16 @@ class Vocabulary:
         self._control_names: dict[int, bytes] = {t["id"]: t["content"].encode() for t in controls}
         self._secret = secrets.token_hex(12)
         _rename(spec, {name: self.alias(name) for name in self.control_ids})
-        sealed = json.dumps(spec)
-        self._tokenizer = Tokenizer.from_str(sealed)
+        aliased = json.dumps(spec)
+        self._tokenizer = Tokenizer.from_str(aliased)
         self._aliases = re.compile(f"<{self._secret}:[0-9]+>")
         self._encode_cached = lru_cache(_MAX_CACHED_PARTS)(self.encode)
         if tags:  # llguidance takes any added token in angle brackets for a special one
-            sealed = json.dumps(spec | {"added_tokens": [t for t in spec["added_tokens"] if t not in tags]})
+            aliased = json.dumps(spec | {"added_tokens": [t for t in spec["added_tokens"] if t not in tags]})
         # A client's grammar can probe the names that llguidance knows, so those must be of no use in a prompt.
-        sealed = sealed.replace(self._secret, secrets.token_hex(12))
+        aliased = aliased.replace(self._secret, secrets.token_hex(12))
         self.grammar_tokenizer = LLTokenizer(
-            sealed, n_vocab=max(num_logits, tokenizer.get_vocab_size()), eos_token=sorted(self.end_ids), slices=_SLICES
+            aliased, n_vocab=max(num_logits, tokenizer.get_vocab_size()), eos_token=sorted(self.end_ids), slices=_SLICES
         )
         # What each token adds to a reply: maybe part of a character, and nothing for a special token.
         self.token_bytes = [self.grammar_tokenizer.decode_bytes([i]) for i in range(tokenizer.get_vocab_size())]
@@ -84,22 +84,22 @@ class Vocabulary:
 
     def overlapping(self, text: bytes) -> list[int]:
         """The tokens that the text begins with, and those that begin with the text."""
-        ranked = self._ranked
+        sorted_tokens = self._sorted_tokens
         bounds = [
             (text[:length], text[:length] + b"\0") for length in range(1, min(len(text), self.max_token_bytes + 1))
         ]
         return [
             token_id
             for low, high in [*bounds, (text, text + b"\xff")]
-            for _, token_id in ranked[bisect_left(ranked, (low,)) : bisect_left(ranked, (high,))]
+            for _, token_id in sorted_tokens[bisect_left(sorted_tokens, (low,)) : bisect_left(sorted_tokens, (high,))]
         ]
 
     @cached_property
-    def _ranked(self) -> list[tuple[bytes, int]]:
+    def _sorted_tokens(self) -> list[tuple[bytes, int]]:
         return sorted((text, token_id) for token_id, text in enumerate(self.token_bytes) if text)
 
     def spell(self, token_id: int) -> bytes:
-        """Like `token_bytes`, but a special token goes by its name."""
+        """Like `token_bytes`, but a special token gives its name instead of nothing."""
         return self._control_names.get(token_id) or self.token_bytes[token_id]
 
 

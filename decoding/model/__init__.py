@@ -1,1 +1,1 @@
-"""Everything that touches tensors."""
+"""Loads a model and runs its forward passes. No other package touches tensors."""

@@ -6,10 +6,10 @@ from decoding.batch import DeviceLostError
 
 
 def choose_device(name: str) -> torch.device:
-    """From "auto", "cuda" or "cpu"."""
+    """`name` is "auto", "cuda" or "cpu"."""
     if name != "cpu" and torch.cuda.is_available():
         return torch.device("cuda")
-    # The count comes from the driver's management library, which also sees a card that this CUDA cannot use.
+    # `device_count` asks NVML, which also lists a card that this build of CUDA cannot use.
     if name != "cpu" and torch.cuda.device_count():
         raise ValueError(
             f"PyTorch sees a GPU but cannot use it, most often as its driver is too old for CUDA {torch.version.cuda}; "
@@ -24,5 +24,5 @@ def wait_for(device: torch.device) -> None:
     if device.type == "cuda":
         try:
             torch.cuda.current_stream(device).synchronize()
-        except RuntimeError as error:  # a kernel's fault spoils the whole CUDA context
+        except RuntimeError as error:  # after a kernel's fault, the CUDA context is unusable
             raise DeviceLostError(str(error)) from error

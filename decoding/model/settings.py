@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-# Our kernels where they suit the model and the processor; the same on 8-bit weights; or PyTorch's only.
+# "kernels": our Numba kernels, if they suit the model and the processor. "int8": those, on 8-bit weights.
+# "plain": only PyTorch's operations.
 CpuMode = Literal["kernels", "int8", "plain"]
 
 

@@ -1,4 +1,4 @@
-"""Makes sure that the model can be had, before the slow imports and downloads begin."""
+"""Checks that the model's folder or hub repository exists, before the slow imports and downloads begin."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Ragged attention over pages. A tile's rows are queries that share a KV head: neighbouring heads and tokens."""
+"""Paged attention. A tile's rows are queries that share a KV head: neighbouring heads and tokens."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ from decoding.model.cpu.tiles import LOG2_E, TILE_COLUMNS, TILE_ROWS, accumulate
 
 @helper
 def _score(zeros: Any, queries: int, dim: int, keys: int, values: int, pages: Any, scores: int, stride: int) -> None:
-    """Two pages at a time. The values are fetched meanwhile."""
+    """Queries times keys, two pages at a time. The values are prefetched meanwhile."""
     for index in range(0, len(pages), 2):
         left, right = pages[index] * 32 * dim, pages[min(index + 1, len(pages) - 1)] * 32 * dim
         tile = accumulate(zeros, queries, 2 * dim, keys + left, keys + right, 64, dim // 2, values + left, 128)
@@ -33,8 +33,8 @@ def _score(zeros: Any, queries: int, dim: int, keys: int, values: int, pages: An
 
 
 @helper
-def _weigh(scores: int, num_keys: int, first_seen: int, last_seen: int, scale: float) -> None:
-    """Turns one row's fp32 scores into bf16 weights in place. Their sum goes where the scores ended."""
+def _softmax(scores: int, num_keys: int, first_seen: int, last_seen: int, scale: float) -> None:
+    """Turns one row's fp32 scores into unnormalised bf16 weights in place. Their sum is stored after the scores."""
     row = numba.carray(pointer(scores), num_keys + 1, np.float32)
     row[:first_seen] = -np.inf
     row[last_seen + 1 : num_keys] = -np.inf
@@ -50,8 +50,8 @@ def _weigh(scores: int, num_keys: int, first_seen: int, last_seen: int, scale: f
 
 
 @helper
-def _mix(tile: Any, weights: int, stride: int, values: int, dim: int, pages: Any) -> Any:
-    """32 of the output's dimensions."""
+def _sum_values(tile: Any, weights: int, stride: int, values: int, dim: int, pages: Any) -> Any:
+    """Weights times values, for 32 of the output's dimensions."""
     for index in range(len(pages)):
         at = values + pages[index] * 32 * dim
         tile = accumulate(
@@ -90,12 +90,12 @@ def attend(block: Any) -> None:
             _score(short_tile(), rows, dim, keys, values, pages, scores, stride)
         for row in range(count):
             position = (place + row) // group - first_page * PAGE_SIZE
-            _weigh(scores + row * stride, num_keys, max(position - window + 1, 0), position, scale)
+            _softmax(scores + row * stride, num_keys, max(position - window + 1, 0), position, scale)
         for column in range(0, dim, TILE_COLUMNS):
             if count > TILE_ROWS // 2:
-                sums = _mix(full_tile(), scores, stride, values + 4 * column, dim, pages)
+                sums = _sum_values(full_tile(), scores, stride, values + 4 * column, dim, pages)
             else:
-                sums = _mix(short_tile(), scores, stride, values + 4 * column, dim, pages) + short_tile()
+                sums = _sum_values(short_tile(), scores, stride, values + 4 * column, dim, pages) + short_tile()
             for row in range(count):
                 token, member = divmod(first_row + row, group)
                 total = splat(numba.carray(pointer(scores + row * stride), num_keys + 1, np.float32)[num_keys])

@@ -90,14 +90,14 @@ def prefetch(builder: Any, address: Any) -> None:
 
 @_instruction(types.int64(types.voidptr, types.int64))
 def take_ticket(builder: Any, counters: Any, index: Any) -> Any:
-    """Returns one of some 64-bit counters and raises it by one, atomically."""
+    """Atomic fetch-and-increment of `counters[index]`. Threads share out work with it."""
     counter = builder.gep(builder.bitcast(counters, index.type.as_pointer()), [index])
     return builder.atomic_rmw("add", counter, index.type(1), "monotonic")
 
 
 @_instruction(_VECTOR(_VECTOR, _VECTOR))
 def maximum(builder: Any, a: Any, b: Any) -> Any:
-    """A NaN in `a` stays."""
+    """Lane by lane. A NaN in `a` propagates."""
     return builder.select(builder.fcmp_ordered("<", a, b), b, a)
 
 
@@ -176,7 +176,7 @@ def _tile_instruction(emit_cell: Callable[..., Any]) -> Any:
 
 @_tile_instruction
 def add_products(builder: Any, sums: Any, _: Any, pair: Any, pairs: Any) -> Any:
-    """Of bf16 pairs."""
+    """Adds the dot products of bf16 pairs to a tile."""
     return _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", _FLOATS, sums, builder.bitcast(pairs, _WORDS), pair)
 
 
@@ -188,7 +188,7 @@ def start_integers(builder: Any, _a: Any, _b: Any, word: Any, _side: Any) -> Any
 
 @_tile_instruction
 def add_byte_products(builder: Any, sums: Any, _: Any, signed: Any, unsigned: Any) -> Any:
-    """Of four bytes each, to a tile of integers."""
+    """Adds the dot products of four bytes each to a tile of integers."""
     operands = builder.bitcast(sums, _WORDS), builder.bitcast(unsigned, _WORDS), signed
     return builder.bitcast(_call(builder, "llvm.x86.avx512.vpdpbusd.512", _WORDS, *operands), _FLOATS)
 

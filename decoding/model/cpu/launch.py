@@ -1,6 +1,6 @@
 """Compiles kernels, and runs them on the threads that PyTorch already keeps.
 
-Numba's own threads would be a second team, and each team spins while the other works.
+Numba's own threads would be a second OpenMP pool, and each pool busy-waits while the other works.
 """
 
 import ctypes
@@ -17,7 +17,7 @@ from huggingface_hub.constants import HF_ASSETS_CACHE
 
 from decoding.model.cpu.intrinsics import call
 
-# Numba notices a change only in a kernel's own file, not in those of its helpers.
+# Numba's cache notices a change only in a kernel's own file, so the folder is named after all the sources.
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 numba.config.CACHE_DIR = str(Path(HF_ASSETS_CACHE, "tooljig", hashlib.sha256(_SOURCES).hexdigest()[:16]))
 
@@ -34,8 +34,8 @@ _compile = numba.cfunc("void(voidptr)", error_model="numpy", cache=True)
 def kernel(layout: str) -> Callable[[Any], Callable[..., bytes]]:
     """Every thread runs the function on one block of 8-byte arguments, given as `struct` codes.
 
-    The block opens with two counters for `take_ticket`, and the number of threads.
-    Calling a kernel only writes a launch for `run`: the size of that, the function's address, and the block.
+    The block starts with two counters for `take_ticket`, and the number of threads. Calling a kernel does not run it.
+    It returns a launch record for `run`: the record's size, the function's address, and the block.
     """
     packer = struct.Struct("qqqqq" + layout)
 
@@ -47,7 +47,7 @@ def kernel(layout: str) -> Callable[[Any], Callable[..., bytes]]:
 
 
 def run(launches: list[bytes]) -> None:
-    """One after another. All memory that they name must still be alive."""
+    """Runs the launches in order, with a barrier after each. All memory that they point to must still be alive."""
     program = b"".join([struct.pack("q", _BARRIER_ADDRESS), *launches, bytes(8)])
     _run_on_all_threads(_run_program.address, program, torch.get_num_threads(), 0)
 

@@ -1,4 +1,4 @@
-"""Linear layers that keep each bf16 weight in 12 bits, and lose nothing: short steps wait only for memory.
+"""Linear layers that compress each bf16 weight to 12 bits without loss, as short steps are bound by memory.
 
 A weight's high byte holds its sign and most of its exponent, and nearly always has one of 16 values.
 So a panel is a header, and then a block for every four inputs:
@@ -165,7 +165,7 @@ def _decode_product(
 def _product(
     zeros: Any, rows: int, row_stride: int, panel: int, inputs: int, ahead: int, ahead_stride: int, plain: int, row: int
 ) -> Any:
-    """A panel's first tile decodes it for the others."""
+    """The first tile of rows decompresses the panel, and later tiles read that copy."""
     if row == 0:
         return _decode_product(zeros, rows, row_stride, panel, inputs, ahead, ahead_stride, plain)
     return accumulate(zeros, rows, row_stride, plain, plain + 64, 128, inputs // 2, ahead, (3 * ahead_stride + 3) // 4)

@@ -21,9 +21,9 @@ from decoding.model.cpu.matmul import MULTIPLY_LAYOUT, PackedLinear, Rows, in_hu
 from decoding.model.cpu.tiles import TILE_COLUMNS
 
 _RUN = 64
-# The instruction takes one unsigned operand, so weights are stored this much too high.
+# The instruction takes one unsigned operand, so this is added to each weight.
 _OFFSET = 128
-_RUN_BYTES = _RUN + 8  # a run of activations, then its scale and what makes up for the offset
+_RUN_BYTES = _RUN + 8  # a run of activations, then its scale and the correction for the offset
 
 
 class Int8Linear(PackedLinear):

@@ -1,4 +1,4 @@
-"""Linear layers, with what follows them done while the sums are still in registers."""
+"""Linear layers with a fused epilogue: the residual or the activation is applied while sums are in registers."""
 
 import contextlib
 import math
@@ -17,14 +17,14 @@ from decoding.model.cpu.intrinsics import LANES, load, multiply_add, splat, stor
 from decoding.model.cpu.launch import helper, run
 from decoding.model.cpu.tiles import LOG2_E, TILE_COLUMNS, TILE_ROWS, exp2, full_tile, short_tile
 
-# What becomes of a sum: it is stored as fp32, added to fp32 after scaling, or stored as bf16 silu(gate) * up.
+# The epilogues: a sum is stored as fp32, added to fp32 after scaling, or stored as bf16 silu(gate) * up.
 STORE, ADD, GATE = range(3)
 MULTIPLY_LAYOUT = "qqqqqqqqqqqqd"
 _PREFETCH_BYTES = 8192
 
 
 class Rows:
-    """A matrix for kernels. Its rows are filled up to whole tiles, and kept off each other's cache sets."""
+    """A matrix for kernels. It is padded to whole tiles, and so that rows do not share cache sets."""
 
     def __init__(self, num_rows: int, width: int, dtype: torch.dtype = torch.bfloat16) -> None:
         self._padded = torch.empty(num_rows + TILE_ROWS, width + 32, dtype=dtype)
@@ -35,7 +35,7 @@ class Rows:
 
     @cached_property
     def spare(self) -> Tensor:
-        """As much memory again, for another form of the values."""
+        """A second buffer of the same size, for the quantized values."""
         return torch.empty_like(self._padded)
 
     @cached_property
@@ -78,7 +78,7 @@ class PackedLinear(nn.Module, ABC):
 
 def in_huge_pages(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     memory = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, mmap.MAP_PRIVATE)
-    with contextlib.suppress(OSError):  # a kernel without them
+    with contextlib.suppress(OSError):  # Linux may be built without huge pages
         memory.madvise(mmap.MADV_HUGEPAGE)
     return torch.frombuffer(memory, dtype=dtype).view(shape)
 
@@ -105,7 +105,7 @@ def multiply_panels(block: Any, product: Any) -> None:
     x, x_stride, num_rows, output, output_stride, mode, plain_panels = integers[8:]
     plain = plain_panels + take_ticket(block, 1) * inputs * 2 * TILE_COLUMNS if plain_panels else 0
     num_tiles = -(-num_rows // TILE_ROWS)
-    # While a panel's tiles are computed, the next panel comes in at an even pace.
+    # While a panel's tiles are computed, the next panel is prefetched at an even pace.
     ahead_stride, lead = -(-128 // num_tiles), _PREFETCH_BYTES if num_tiles == 1 else panel_bytes
     while True:
         part = take_ticket(block, 0)

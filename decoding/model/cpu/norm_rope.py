@@ -1,4 +1,4 @@
-"""The steps between the products: norms, rotary embeddings, and storing keys and values."""
+"""The steps between the matrix products: RMS norms, rotary embeddings, and storing keys and values."""
 
 from typing import Any
 
@@ -22,8 +22,7 @@ PAGE_SIZE = LANES
 
 
 @helper
-def _shrink(row: int, width: int, epsilon: float) -> Any:
-    """One over the root of the mean square."""
+def _inverse_rms(row: int, width: int, epsilon: float) -> Any:
     squares = splat(0.0)
     for at in range(row, row + 4 * width, 64):
         squares = multiply_add(load(at), load(at), squares)
@@ -41,18 +40,18 @@ def norm(block: Any) -> None:
             break
         for row in range(num_rows * part // num_parts, num_rows * (part + 1) // num_parts):
             source, target = x + row * width * 4, output + row * output_stride
-            shrink = _shrink(source, width, epsilon)
+            inverse_rms = _inverse_rms(source, width, epsilon)
             for at in range(0, width, LANES):
-                store_bf16(target + 2 * at, load(source + 4 * at) * shrink * load(weight + 4 * at))
+                store_bf16(target + 2 * at, load(source + 4 * at) * inverse_rms * load(weight + 4 * at))
 
 
 @helper
-def _turn(head: int, dim: int, weight: int, epsilon: float, cos: int, sin: int, output: int) -> None:
+def _rope(head: int, dim: int, weight: int, epsilon: float, cos: int, sin: int, output: int) -> None:
     """Norm one head if there is a weight, rotate it if there are angles, and store it as bf16."""
     if weight:
-        shrink = _shrink(head, dim, epsilon)
+        inverse_rms = _inverse_rms(head, dim, epsilon)
         for at in range(0, 4 * dim, 64):
-            store(head + at, load(head + at) * shrink * load(weight + at))
+            store(head + at, load(head + at) * inverse_rms * load(weight + at))
     for at in range(0, 2 * dim, 64):
         first, second = load(head + at), load(head + 2 * dim + at)
         if cos:
@@ -84,15 +83,15 @@ def spread_heads(block: Any) -> None:
             row, own_cos, own_sin = heads + token * stride, cos and cos + 4 * token * dim, sin + 4 * token * dim
             for member in range(group):
                 output = queries + 2 * dim * ((kv_head * num_tokens + token) * group + member)
-                _turn(row + 4 * dim * (kv_head * group + member), dim, query_weight, epsilon, own_cos, own_sin, output)
-            # The first query is done with, so its place takes the key and then the value as bf16.
+                _rope(row + 4 * dim * (kv_head * group + member), dim, query_weight, epsilon, own_cos, own_sin, output)
+            # The first query has been copied out, so its memory is scratch space for the bf16 key, then the value.
             spare, key = row + 4 * dim * kv_head * group, row + 4 * dim * (num_kv_heads * group + kv_head)
             page, place = divmod(new_slots[token], PAGE_SIZE)
-            _turn(key, dim, key_weight, epsilon, own_cos, own_sin, spare)
+            _rope(key, dim, key_weight, epsilon, own_cos, own_sin, spare)
             for index, pair in enumerate(numba.carray(pointer(spare), dim // 2, np.uint32)):
                 keys[kv_head, page, index, place] = pair
-            if place == 0:  # a stale NaN would survive even a weight of 0
+            if place == 0:  # clear a new page: a stale NaN times a weight of 0 is still NaN
                 values[kv_head, page] = 0
-            _turn(key + 4 * dim * num_kv_heads, dim, 0, epsilon, 0, 0, spare)
+            _rope(key + 4 * dim * num_kv_heads, dim, 0, epsilon, 0, 0, spare)
             for index, value in enumerate(numba.carray(pointer(spare), dim, np.uint16)):
                 values[kv_head, page, place // 2, index, place % 2] = value

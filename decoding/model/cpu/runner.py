@@ -26,7 +26,7 @@ class KernelLayer(nn.Module):
             attention.layer, attention.num_heads, attention.num_kv_heads, attention.head_dim, torch.bfloat16
         )
         self.widths = attention.o_proj.out_features, attention.qkv_proj.out_features, mlp.down_proj.in_features
-        # In tuples, as a module's members are slow to look up.
+        # In tuples, as attribute lookup on an nn.Module is slow.
         self._linears = (
             pack(attention.qkv_proj),
             pack(attention.o_proj),
@@ -42,9 +42,10 @@ class KernelLayer(nn.Module):
     def forward(
         self, hidden_states: Tensor, *, position_embeddings: tuple[Tensor, Tensor] | None, step: "KernelStep", **_: Any
     ) -> Tensor:
-        """hidden_states: contiguous fp32 [1, tokens, width], changed in place, but only by the last layer.
+        """hidden_states: contiguous fp32 [1, tokens, width], updated in place.
 
-        Weights flush the processor's caches, so Python between two kernels would run several times as slowly.
+        Each layer only queues its launches, and the last one runs them all: reading weights flushes the processor's
+        caches, so Python between two kernels would run several times as slowly.
         """
         assert hidden_states.is_contiguous() and all(x.is_contiguous() for x in position_embeddings or ())
         to_heads, from_heads, to_gated, from_gated = self._linears

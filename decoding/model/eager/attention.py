@@ -1,4 +1,4 @@
-"""Ragged attention over paged keys and values, in PyTorch.
+"""Paged attention for a ragged batch, in PyTorch.
 
 Copying a sequence's pages together at every step would cost as much as attention itself. So long runs of
 adjacent pages are read where they lie, only the rest is gathered, and the parts are merged by log-sum-exp.
@@ -36,10 +36,10 @@ class _Run(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Reads:
-    """Where one segment finds its keys."""
+class _ReadPlan:
+    """The slots of the KV cache that one segment attends to."""
 
-    runs: list[_Run]  # slots that every query sees
+    runs: list[_Run]  # adjacent slots that every query sees, so they need no mask
     rest: Tensor | _Run  # [keys]: the other slots, which end with the segment's own
     bias: Tensor | None  # [queries * group, keys]: -inf where a query must not see a key of `rest`
 
@@ -53,7 +53,7 @@ class PagedAttention:
         self._slots = [_slots(segment, page_size) for segment in segments]
         new_slots = np.concatenate([slots[s.start :] for s, slots in zip(segments, self._slots, strict=True)])
         self._new_slots = torch.from_numpy(new_slots).to(next(iter(pools.values())).device)
-        self._reads: dict[tuple[int | None, int], list[_Reads]] = {}
+        self._reads: dict[tuple[int | None, int], list[_ReadPlan]] = {}
 
     def attend(self, layer: AttentionLayer, query: Tensor, key_value: Tensor) -> Tensor:
         """query [tokens, heads, head_dim], key_value [tokens, 2, kv_heads, head_dim] -> like query."""
@@ -78,7 +78,7 @@ class PagedAttention:
         output = outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=2)
         return output.view(num_kv_heads, num_tokens, group, head_dim).transpose(0, 1).reshape(query.shape)
 
-    def _plan(self, window: int | None, group: int) -> list[_Reads]:
+    def _plan(self, window: int | None, group: int) -> list[_ReadPlan]:
         if (window, group) not in self._reads:
             self._reads[window, group] = [
                 _plan_reads(slots, segment.start, window or len(slots), group, self._new_slots.device)
@@ -93,7 +93,7 @@ def _slots(segment: Segment, page_size: int) -> NDArray[np.int64]:
     return (first_slots + np.arange(page_size)).ravel()[: segment.start + len(segment.token_ids)]
 
 
-def _plan_reads(slots: NDArray[np.int64], start: int, window: int, group: int, device: torch.device) -> _Reads:
+def _plan_reads(slots: NDArray[np.int64], start: int, window: int, group: int, device: torch.device) -> _ReadPlan:
     stop = len(slots)
     is_rest = np.arange(stop) > start - window
     first_common = min(max(stop - window, 0), start)
@@ -112,8 +112,8 @@ def _plan_reads(slots: NDArray[np.int64], start: int, window: int, group: int, d
         bias = torch.from_numpy(hidden.repeat(group, axis=0)).to(device)
     rest = slots[positions]
     if (np.diff(rest) == 1).all():
-        return _Reads(runs, _Run(int(rest[0]), len(rest)), bias)
-    return _Reads(runs, torch.from_numpy(rest).to(device), bias)
+        return _ReadPlan(runs, _Run(int(rest[0]), len(rest)), bias)
+    return _ReadPlan(runs, torch.from_numpy(rest).to(device), bias)
 
 
 def _attend_block(

@@ -1,6 +1,6 @@
 """Linear layers for the CPU, with weights laid out once for the fastest kernel that the processor has.
 
-Inputs and outputs are fp32 whatever the weights are: a step waits on reading weights, not activations.
+Inputs and outputs are fp32 whatever the weights are: a step is bound by reading weights, not activations.
 """
 
 import torch
@@ -34,7 +34,7 @@ class OneDnnLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1]).to(self._dtype)
         num_rows = rows.shape[0]
-        # oneDNN builds a kernel for each shape, so longer steps share sizes.
+        # oneDNN compiles a kernel for each shape, so pad longer steps to a multiple of 8 rows.
         if num_rows > 16 and num_rows % 8:
             rows = nn.functional.pad(rows, (0, 0, 0, -num_rows % 8))
         y = torch.ops.mkldnn._linear_pointwise.default(rows, self._weight, self._bias, "none", [], "")

@@ -16,9 +16,9 @@ _MAX_DEFAULT_POOL_BYTES = 8 * 2**30
 
 
 class EagerRunner:
-    # Only whole pages are reused, and on a CPU each token computed again costs milliseconds.
+    # Small, as the prefix cache reuses only whole pages, and on a CPU each recomputed token costs milliseconds.
     page_size = 4
-    # Long enough to keep the cores busy, short enough that streams do not stall behind a prompt.
+    # The size of a prefill chunk: it keeps the cores busy, yet streams do not stall behind a prompt.
     default_step_tokens = 256
 
     def __init__(self, model: Any, num_tokens: int, pool_bytes: int | None = None) -> None:

@@ -1,4 +1,4 @@
-"""The device's share of a step. It is queued on one stream, and waited for once."""
+"""The part of a step that runs on the GPU. It is queued on one stream, and waited for once."""
 
 from typing import Any
 
@@ -32,7 +32,7 @@ class DeviceWork:
 
     def set_pool(self, num_pages: int) -> None:
         """Make a new, empty pool. On a GPU, all memory that steps need is taken when this returns."""
-        # Graphs hold the pool's address, so they go with it.
+        # Graphs hold the old pool's address, so they must be captured again.
         self.graphs.by_shape.clear()
         self.pools = []
         is_cuda = self._device.type == "cuda"
@@ -60,7 +60,7 @@ class DeviceWork:
         self.sampler.start(sampler_buffers)
 
     def is_busy(self) -> bool:
-        """Asks without waiting."""
+        """Whether queued work is still running. Does not block."""
         return self._device.type == "cuda" and not torch.cuda.current_stream(self._device).query()
 
     def wait(self) -> None:

@@ -58,11 +58,11 @@ class Graphs:
                 self._is_possible = False
                 self.by_shape.clear()
         torch.cuda.synchronize()
-        torch.cuda.empty_cache()  # what this stream has cached is of no use to the one that steps run on
+        torch.cuda.empty_cache()  # steps run on another stream, which cannot reuse this one's cached blocks
 
 
 def _runs_without_waiting(forward: Callable[[StepShape], None], shape: StepShape) -> bool:
-    """False where the model reads from the device, as dynamic rope does, and experts in all but short steps.
+    """False if the forward pass syncs with the host, as dynamic RoPE does, and experts in all but short steps.
 
     A capture would raise there, and can leave PyTorch's allocator believing that it is still under way.
     """

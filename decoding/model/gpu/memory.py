@@ -11,7 +11,7 @@ from decoding.model.memory import gibibytes
 # Always left free: the driver and the sampler's growing buffer still allocate after start-up.
 _MARGIN_BYTES = 384 * 2**20
 _MIN_CAPABILITY = (8, 0)
-# Allowed for the steps of a recurrent model. They have no fixed shapes that a rehearsal could measure.
+# Allowed for the steps of a recurrent model. They have no fixed shapes that a profiling run could measure.
 _EAGER_STEP_BYTES = 2**30
 MIN_POOL_TOKENS = 1024
 

@@ -77,7 +77,7 @@ def _start(model: Any, num_tokens: int, settings: GpuSettings) -> GpuRunner:
     token_bytes = sum(layer.token_bytes for layer in layers)
     pool_bytes = settings.pool_bytes or 0
     if device.type == "cuda":
-        # A rehearsal with one page shows what steps and graphs really take, the driver's share included.
+        # A profiling run with a pool of one page measures what steps and graphs take, driver memory included.
         work.set_pool(1)
         free, total = torch.cuda.mem_get_info(device)
         use = MemoryUse(total, free, weight_bytes(model), max(free_before - free, 0))

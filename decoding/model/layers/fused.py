@@ -26,7 +26,7 @@ class UnsupportedModelError(Exception):
 
 
 class StepAttention(Protocol):
-    """Reaches the attention layers as the model's keyword argument `step`."""
+    """One step's attention over the KV cache. The model hands it to each layer as the keyword argument `step`."""
 
     def attend(self, layer: AttentionLayer, query: Tensor, key_value: Tensor) -> Tensor:
         """query [tokens, heads, head_dim], key_value [tokens, 2, kv_heads, head_dim] -> like query."""
@@ -56,7 +56,7 @@ def forward(model: Any, step: StepAttention, token_ids: Tensor, positions: Tenso
 
 
 class LayerShape(NamedTuple):
-    """An attention layer, as a forward pass shows it."""
+    """The sizes of an attention layer, as seen in a forward pass."""
 
     layer: AttentionLayer
     num_heads: int
@@ -69,12 +69,12 @@ class LayerShape(NamedTuple):
         return 2 * self.num_kv_heads * self.head_dim * self.dtype.itemsize
 
     def new_pool(self, num_slots: int, device: torch.device) -> Tensor:
-        """Left unwritten, so that a host backs only the pages that come into use."""
+        """This layer's KV cache. It is not zeroed, so the operating system only allocates the pages that get used."""
         return torch.empty(2, self.num_kv_heads, num_slots, self.head_dim, dtype=self.dtype, device=device)
 
 
 class _Probe:
-    """Stands in for attention once, to see what each layer asks of it."""
+    """Replaces attention for one forward pass, to record each layer's shape."""
 
     def __init__(self) -> None:
         self.shapes: dict[int, LayerShape] = {}
@@ -120,8 +120,8 @@ class Operations:
         if angles is not None:
             cos, sin = angles
             first, second = heads.chunk(2, dim=-1)
-            turned = torch.cat([-second, first], dim=-1)
-            heads.mul_(cos.transpose(0, 1)).addcmul_(turned, sin.transpose(0, 1))
+            rotated = torch.cat([-second, first], dim=-1)
+            heads.mul_(cos.transpose(0, 1)).addcmul_(rotated, sin.transpose(0, 1))
 
     def activate(self, gate_up: Tensor) -> Tensor:
         gate, up = gate_up.chunk(2, dim=-1)

@@ -27,7 +27,7 @@ class RecurrentLayer(nn.Module):
             mixer.chunk_size = _MAMBA_CHUNK_TOKENS
 
     def forward(self, hidden_states: Tensor, *, step: Any, **_: Any) -> Tensor:
-        """hidden_states [1, tokens, width]. Moves each segment's state on, in place."""
+        """hidden_states [1, tokens, width]. Updates each segment's recurrent state in place."""
         return self.run(hidden_states, step.segments)
 
     def run(self, hidden_states: Tensor, segments: list[Segment]) -> Tensor:
@@ -46,7 +46,7 @@ def wrap_mixers(model: Any) -> None:
 
 @torch.inference_mode()
 def state_bytes(model: Any, dtype: torch.dtype) -> int:
-    """The size of one sequence's state; 0 without recurrent layers. Also checks that a state can be carried on."""
+    """The size of one sequence's state; 0 without recurrent layers. Also checks that chunked prefill is exact."""
     layers = [module for module in model.modules() if isinstance(module, RecurrentLayer)]
     if not layers:
         return 0

@@ -1,1 +1,1 @@
-"""The host's share of a GPU step: padded shapes and the buffers to upload. Needs no Triton."""
+"""The host's work for a GPU step: padded shapes and the buffers to upload. Needs no Triton."""

@@ -1,8 +1,8 @@
 """Cuts a step's attention into tiles: a few adjacent query rows against one range of keys.
 
 Sequences that begin with the same pages are laid side by side, so that one tile takes queries from
-several of them and reads the shared pages once for all. Long ranges are split until the GPU is full.
-A row's parts are merged afterwards, by log-sum-exp.
+several of them and reads the shared prefix once (cascade attention). Long ranges are split into parts until
+the GPU is full (split-KV). A row's parts are merged afterwards, by log-sum-exp.
 """
 
 import itertools
@@ -73,7 +73,7 @@ def _spans(segments: list[Segment], tables: list[bytes]) -> Iterator[_Span]:
         stop, num_shared = first + 1, segments[first].start
         while stop < len(segments):
             common = min(num_shared, segments[stop].start, _common_pages(tables[stop - 1], tables[stop]) * PAGE_SIZE)
-            # A newcomer that shares less shortens the span for all. It joins only if more reads are saved.
+            # A segment that shares less shortens the span for all. It joins only if more reads are saved.
             if common < _MIN_PART_KEYS or common * (stop - first) < num_shared * (stop - first - 1):
                 break
             stop, num_shared = stop + 1, common

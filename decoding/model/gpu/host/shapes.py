@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 PAGE_SIZE = 16
-# Up to here the output projection waits on its weights, so spare rows cost nothing.
+# Up to here the LM head is bound by reading its weights, so padding rows cost nothing.
 _FEW_LOGIT_ROWS = 128
 # Bounds the attention's partial results: rows of a step times parts of a row.
 _MAX_ROW_PARTS = 4096
@@ -17,13 +17,13 @@ class StepShape(NamedTuple):
 
     @property
     def max_parts(self) -> int:
-        """Into how many parts one row's keys may be split: a power of two."""
+        """For split-KV attention, the most parts that one row's keys are cut into: a power of two."""
         return min(max(_MAX_ROW_PARTS >> (self.num_rows - 1).bit_length(), 2), _MAX_PARTS)
 
 
 @dataclass(frozen=True)
 class StepLimits:
-    """All that the host's share of a step needs to know. The defaults suit Llama-3.1-8B on an H100."""
+    """The sizes that a step's buffers are made for. The defaults suit Llama-3.1-8B on an H100."""
 
     num_tokens: int  # the tokenizer's length: logits past it are padding
     max_length: int
@@ -42,7 +42,7 @@ class StepLimits:
         return StepShape(padded, min(padded, _FEW_LOGIT_ROWS) if num_points <= _FEW_LOGIT_ROWS else padded)
 
     def all_shapes(self) -> list[StepShape]:
-        """Largest first, so that the others fit into the memory that it leaves behind."""
+        """Largest first, so that the others reuse the memory that it has allocated."""
         sizes = range(1, self.max_step_tokens + 1)
         return sorted({self.shape_for(n, num_points) for n in sizes for num_points in (0, n)}, reverse=True)
 

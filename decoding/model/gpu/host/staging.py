@@ -1,4 +1,4 @@
-"""Memory that exists on both sides of the bus."""
+"""A staging buffer for copies between host and GPU."""
 
 import torch
 

@@ -25,7 +25,7 @@ class StepViews(Generic[Words]):
     positions: Words  # [rows]
     slots: Words  # [rows]: where in the pool each row's key and value go
     num_parts: Words  # [rows]
-    logit_rows: Words  # [logit rows]: the row of each choice
+    logit_rows: Words  # [logit rows]: the row of each sample point
     tiles: Words  # [tiles * TILE_WORDS]
     page_ids: Words  # last, so that an upload ends where the step's tables end
 

@@ -1,1 +1,1 @@
-"""The Triton kernels. Each has a PyTorch twin."""
+"""The Triton kernels. Each is tested against the same operation in PyTorch."""

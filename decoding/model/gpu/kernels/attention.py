@@ -1,4 +1,4 @@
-"""Ragged attention over paged keys and values, in Triton. Its twin is `decoding.model.eager.attention`.
+"""Paged attention for a ragged batch, in Triton. Its PyTorch reference is `decoding.model.eager.attention`.
 
 The grids depend only on the step's shape, and all lengths are read from device memory, so a CUDA graph
 can replay these launches for any step of that shape.
@@ -19,7 +19,7 @@ _PAGE_SIZE = tl.constexpr(shapes.PAGE_SIZE)
 _TILE_WORDS = tl.constexpr(attention_plan.TILE_WORDS)
 _ONLY_PART = tl.constexpr(attention_plan.ONLY_PART)
 _LOG2_E = tl.constexpr(math.log2(math.e))
-# The peak of no scores. Unlike -inf, it can be subtracted from itself.
+# The running maximum before any score. Unlike -inf, it can be subtracted from itself.
 _NO_PEAK = tl.constexpr(-1e30)
 _NO_WINDOW = 2**30
 # Hopper's matrix instructions take 64 rows at least.
@@ -162,7 +162,7 @@ def _attend(
     first_key = tl.maximum(first_key, tl.min(tl.where(is_real, position, end_key), 0) - window + 1)
     end_key = tl.minimum(end_key, tl.max(position, 0) + 1)
 
-    # Softmax as it goes, in base 2: `total` and `mixed` are relative to the highest score so far.
+    # Online softmax, in base 2: `total` and `mixed` are relative to the highest score so far.
     peak = tl.full([LINES], _NO_PEAK, tl.float32)
     total = tl.zeros([LINES], tl.float32)
     mixed = tl.zeros([LINES, DIMS], tl.float32)
@@ -183,9 +183,9 @@ def _attend(
         scores = tl.where(is_seen, scores * _LOG2_E, float("-inf"))
         new_peak = tl.maximum(peak, tl.max(scores, 1))
         weights = tl.exp2(scores - new_peak[:, None])
-        fading = tl.exp2(peak - new_peak)
-        total = total * fading + tl.sum(weights, 1)
-        mixed = mixed * fading[:, None] + _dot(weights.to(value.dtype), value)
+        rescale = tl.exp2(peak - new_peak)
+        total = total * rescale + tl.sum(weights, 1)
+        mixed = mixed * rescale[:, None] + _dot(weights.to(value.dtype), value)
         peak = new_peak
 
     total = tl.where(total == 0, 1.0, total)  # a part may lie wholly outside a row's window, or ahead of it

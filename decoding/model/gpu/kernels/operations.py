@@ -63,8 +63,8 @@ def _norm(
     mask = (rows < num_rows) & (columns < WIDTH)
     x = tl.load(source + rows * WIDTH + columns, mask, other=0.0).to(tl.float32)
     gain = tl.load(weight + columns, columns < WIDTH, other=0.0).to(tl.float32)
-    shrink = tl.rsqrt(tl.sum(x * x, 1) / WIDTH + epsilon)[:, None]
-    tl.store(output + rows * WIDTH + columns, x * shrink * gain, mask)
+    inverse_rms = tl.rsqrt(tl.sum(x * x, 1) / WIDTH + epsilon)[:, None]
+    tl.store(output + rows * WIDTH + columns, x * inverse_rms * gain, mask)
 
 
 @triton.jit(do_not_specialize=["num_rows"])
@@ -83,7 +83,7 @@ def _prepare_heads(
     DIMS: tl.constexpr,
     LINES: tl.constexpr,
 ) -> None:
-    """A line is one head of one row. Its two halves turn together, by the angles of the first half."""
+    """A line is one head of one row. Its two halves rotate together, by the angles of the first half."""
     lines = (tl.program_id(0) * LINES + tl.arange(0, LINES))[:, None]
     rows, heads = lines // HEADS, lines % HEADS
     dims = tl.arange(0, DIMS)[None, :]
@@ -92,9 +92,11 @@ def _prepare_heads(
     first = tl.load(cells, mask, other=0.0).to(tl.float32)
     second = tl.load(cells + HALF, mask, other=0.0).to(tl.float32)
     if query_weight is not None:
-        shrink = tl.rsqrt(tl.sum(first * first + second * second, 1) / (2 * HALF) + epsilon)[:, None]
-        first *= shrink * _gain(query_weight + dims, key_weight + dims, heads < QUERIES, dims < HALF)
-        second *= shrink * _gain(query_weight + HALF + dims, key_weight + HALF + dims, heads < QUERIES, dims < HALF)
+        inverse_rms = tl.rsqrt(tl.sum(first * first + second * second, 1) / (2 * HALF) + epsilon)[:, None]
+        first *= inverse_rms * _gain(query_weight + dims, key_weight + dims, heads < QUERIES, dims < HALF)
+        second *= inverse_rms * _gain(
+            query_weight + HALF + dims, key_weight + HALF + dims, heads < QUERIES, dims < HALF
+        )
     if all_cos is not None:
         cos = tl.load(all_cos + rows * (2 * HALF) + dims, mask, other=0.0).to(tl.float32)
         sin = tl.load(all_sin + rows * (2 * HALF) + dims, mask, other=0.0).to(tl.float32)
