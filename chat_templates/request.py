@@ -17,6 +17,8 @@ Subject = Literal["messages", "tools", "tool_choice", "answer", "template_option
 class RequestError(Exception):
     """The request cannot be served as it stands, and sending it again will not help."""
 
+    conflicts: tuple[Any, ...] = ()  # the `events.Conflict`s of a turn that failed
+
     def __init__(self, message: str, subject: Subject, code: str | None = None, index: int | None = None) -> None:
         super().__init__(message)
         self.subject = subject

@@ -14,6 +14,7 @@ export function begin(prompt) {
 }
 
 export function add({ token, kind, step, wanted }) {
+  if (kind === "conflict") return;
   const steps = byId("steps");
   if (steps.lastChild?.value !== step) steps.append(element("li", { value: step }));
   const chip = element("span", { className: kind, title: kind }, shown(token));

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from server.config.settings import ApiSettings
 from server.http.body import read_body, takes
 from server.http.error_mapping import api_errors
+from server.http.request_log import request_log_of
 from server.protocols.common.fields import RequestModel
 from server.protocols.openai.chat_request import ChatMessage, ChatRequest
 from server.protocols.openai.chat_translate import CHAT_PARAMS, turn_request
@@ -32,9 +33,9 @@ class DetokenizeRequest(RequestModel):
 def token_routes(service: TurnService, settings: ApiSettings) -> APIRouter:
     router, preparer = APIRouter(), service.preparer
 
-    def encode(body: TokenizeRequest) -> list[int]:
+    def encode(body: TokenizeRequest, cache_scope: str) -> list[int]:
         if body.prompt is None:
-            return preparer.template.render(turn_request(body)).token_ids
+            return preparer.render(turn_request(body), cache_scope).token_ids
         return preparer.template.encode_raw(body.prompt, body.add_special_tokens)
 
     def decode(body: DetokenizeRequest) -> str:
@@ -44,7 +45,7 @@ def token_routes(service: TurnService, settings: ApiSettings) -> APIRouter:
     async def tokenize(request: Request) -> Response:
         body = await read_body(request, TokenizeRequest, settings.limits)
         with api_errors(CHAT_PARAMS if body.messages else {"messages": "prompt"}):
-            token_ids = await preparer.off_loop(encode, body)
+            token_ids = await preparer.off_loop(encode, body, request_log_of(request).cache_scope)
         return JSONResponse({"count": len(token_ids), "max_model_len": preparer.max_length, "tokens": token_ids})
 
     @router.post("/detokenize", openapi_extra=takes(DetokenizeRequest))

@@ -4,6 +4,7 @@ from typing import Any
 
 from chat_templates.request import ContextOverflowError
 from server.http.errors import ApiError
+from server.protocols.common.reports import conflicts_behind, conflicts_field
 
 _TYPES = {
     401: "authentication_error",
@@ -21,4 +22,5 @@ def error_body(error: ApiError) -> dict[str, Any]:
         message = f"prompt is too long: {cause.num_tokens} tokens > {cause.max_tokens - 1} maximum"
     elif error.param and error.param not in message:
         message = f"{error.param}: {message}"
-    return {"type": "error", "error": {"type": _TYPES.get(error.status, "invalid_request_error"), "message": message}}
+    fields = {"type": _TYPES.get(error.status, "invalid_request_error"), "message": message}
+    return {"type": "error", "error": fields | conflicts_field(conflicts_behind(error))}

@@ -6,6 +6,7 @@ from chat_templates.events import CallStart, Reasoning, Text
 from server.http.errors import ApiError
 from server.protocols.anthropic.errors import error_body
 from server.protocols.common.block_reply import BlockReply, Opener
+from server.protocols.common.reports import conflicts_field
 from server.protocols.common.respond import Json, new_id
 from server.service.prepare import PreparedTurn
 
@@ -71,9 +72,10 @@ class MessagesReply(BlockReply):
         delta = {
             "stop_reason": "stop_sequence" if is_at_string else _STOP_REASONS[end.reason],
             "stop_sequence": end.stop_string if is_at_string else None,
+            **conflicts_field(end.conflicts),
         }
         usage = {
-            "input_tokens": self._num_prompt_tokens - end.num_cached_tokens,
+            "input_tokens": self._num_prompt_tokens + end.num_added_prompt_tokens - end.num_cached_tokens,
             "cache_read_input_tokens": end.num_cached_tokens,
             "cache_creation_input_tokens": 0,
             "output_tokens": end.num_tokens,

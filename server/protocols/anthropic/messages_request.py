@@ -75,7 +75,6 @@ class OutputFormat(RequestModel):
 
 
 class MessagesRequest(RefusedConstraintFields):
-    model: str | None = None
     system: Blocks = []
     messages: list[InputMessage] = Field(min_length=1)
     tools: list[MessagesTool] = []
@@ -88,5 +87,4 @@ class MessagesRequest(RefusedConstraintFields):
         None, validation_alias=AliasChoices(AliasPath("output_config", "format"), "output_format")
     )
     effort: str | None = Field(None, validation_alias=AliasPath("output_config", "effort"))
-    stream: bool = False
     mcp_servers: Unsupported = None

@@ -47,6 +47,7 @@ def translate_messages(body: MessagesRequest, settings: ApiSettings) -> Translat
         reasoning_effort=body.effort,
         thinking_budget=body.thinking.budget_tokens,
         continues_last_message=is_prefill,
+        on_conflict=body.on_conflict,
     )
     generation = GenerationSettings(
         body.model_dump(include={*SamplingFields.model_fields}, exclude_none=True), body.max_tokens

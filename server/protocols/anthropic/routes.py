@@ -6,6 +6,7 @@ from fastapi.responses import JSONResponse
 from server.config.settings import ApiSettings
 from server.http.body import read_body, takes
 from server.http.error_mapping import api_errors
+from server.http.request_log import request_log_of
 from server.protocols.anthropic.messages_request import MessagesRequest
 from server.protocols.anthropic.messages_translate import translate_messages
 from server.protocols.common.respond import respond
@@ -24,7 +25,7 @@ def anthropic_routes(service: TurnService, settings: ApiSettings) -> APIRouter:
     async def count_tokens(request: Request) -> Response:
         translated = translate_messages(await read_body(request, MessagesRequest, settings.limits), settings)
         with api_errors(translated.params):
-            prompt = await preparer.off_loop(preparer.template.render, translated.request)
+            prompt = await preparer.off_loop(preparer.render, translated.request, request_log_of(request).cache_scope)
         return JSONResponse({"input_tokens": len(prompt.token_ids)})
 
     return router

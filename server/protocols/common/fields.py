@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from chat_templates.request import TOOL_NAME_PATTERN, Tool, ToolChoice
+from chat_templates.request import TOOL_NAME_PATTERN, OnConflict, Tool, ToolChoice
 from server.http.errors import ApiError
 
 
@@ -91,7 +91,15 @@ class SamplingFields(RequestModel):
     seed: int | None = None
 
 
-class RefusedConstraintFields(SamplingFields):
+class CommonFields(SamplingFields):
+    """The fields that are the same in every protocol."""
+
+    model: str | None = None
+    stream: bool = False
+    on_conflict: OnConflict | None = None
+
+
+class RefusedConstraintFields(CommonFields):
     """For protocols that do not take Chat Completions' constraints. One that is sent must not be ignored."""
 
     response_format: Annotated[None, refused(_CHAT_ONLY, {"type": "text"})] = None

@@ -17,6 +17,7 @@ from server.http.disconnect import unless_disconnected
 from server.http.error_mapping import Params, as_api_error
 from server.http.errors import ApiError
 from server.http.request_log import RequestLog, request_log_of
+from server.protocols.common.reports import conflict_log_facts, conflicts_behind
 from server.service.prepare import GenerationSettings, PreparedTurn
 from server.service.turns import TurnService
 
@@ -74,7 +75,7 @@ async def respond(request: Request, service: TurnService, translated: Translated
         if not translated.is_streamed:
             return await unless_disconnected(request, _whole(steps, reply))
     except Exception as error:
-        raise _logged(as_api_error(error, translated.params), request_log) from error
+        raise _logged(error, translated.params, request_log) from error
     return EventSourceResponse(
         _stream(steps, reply, translated.params, request_log),
         ping=_KEEP_ALIVE_S,
@@ -86,19 +87,26 @@ async def respond(request: Request, service: TurnService, translated: Translated
 async def _steps(
     service: TurnService, turn: PreparedTurn, reply: ReplyWriter, request_log: RequestLog
 ) -> AsyncGenerator[list[Json]]:
-    request_log.facts["prompt_tokens"], num_tokens = turn.num_prompt_tokens, 0
+    request_log.facts["prompt_tokens"] = turn.num_prompt_tokens
+    ends: list[TurnEnd] = []
     yield reply.begin()
     async with aclosing(service.run(turn)) as steps:
         async for index, events in steps:
             if isinstance(end := events[-1], TurnEnd):
-                num_tokens += end.num_tokens
-                request_log.facts |= {
-                    "cached_tokens": end.num_cached_tokens,
-                    "reply_tokens": num_tokens,
-                    "end": end.reason,
-                }
+                ends.append(end)
+                request_log.facts |= _log_facts(turn, ends)
             yield reply.take(index, joined(events))
     yield reply.end()
+
+
+def _log_facts(turn: PreparedTurn, ends: list[TurnEnd]) -> dict[str, int | str]:
+    return {
+        "prompt_tokens": turn.num_prompt_tokens + sum(end.num_added_prompt_tokens for end in ends),
+        "cached_tokens": ends[-1].num_cached_tokens,
+        "reply_tokens": sum(end.num_tokens for end in ends),
+        "end": ends[-1].reason,
+        **conflict_log_facts([conflict for end in ends for conflict in end.conflicts]),
+    }
 
 
 async def _whole(steps: AsyncGenerator[list[Json]], reply: ReplyWriter) -> Response:
@@ -115,7 +123,7 @@ async def _stream(
                 if frames:  # a step's frames go out in one write
                     yield b"".join(_event(frame, reply).encode() for frame in frames)
     except Exception as error:
-        yield _event(reply.fail(_logged(as_api_error(error, params), request_log)), reply).encode()
+        yield _event(reply.fail(_logged(error, params, request_log)), reply).encode()
     if not reply.names_events:
         yield b"data: [DONE]\n\n"
 
@@ -125,6 +133,8 @@ def _event(frame: Json, reply: ReplyWriter) -> ServerSentEvent:
     return ServerSentEvent(json.dumps(frame), event=frame["type"] if reply.names_events else None, sep="\n")
 
 
-def _logged(error: ApiError, request_log: RequestLog) -> ApiError:
-    request_log.facts["error"] = error.code or error.status
+def _logged(cause: Exception, params: Params, request_log: RequestLog) -> ApiError:
+    error = as_api_error(cause, params)
+    error.__cause__ = cause
+    request_log.facts |= {"error": error.code or error.status, **conflict_log_facts(conflicts_behind(error))}
     return error

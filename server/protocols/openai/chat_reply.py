@@ -1,6 +1,7 @@
 """From turn events to Chat Completions chunks."""
 
 from chat_templates.events import CallArguments, CallStart, Event, Reasoning, Text, TokenScore, TokenTrace, TurnEnd
+from server.protocols.common.reports import conflicts_field
 from server.protocols.common.respond import Json, new_id
 from server.protocols.openai.chat_request import ChatRequest
 from server.protocols.openai.shared_reply import MIN_LOGPROB, ChunkedReply
@@ -47,7 +48,8 @@ class ChatReply(ChunkedReply):
         self.ends[index] = event
         # OpenAI reports a call by a named tool_choice as "stop".
         after_calls = "stop" if self._body.tool_choice.type == "function" else "tool_calls"
-        return _entry(index, {}) | {"finish_reason": after_calls if event.reason == "calls" else event.reason}
+        reason = after_calls if event.reason == "calls" else event.reason
+        return _entry(index, {}) | {"finish_reason": reason} | conflicts_field(event.conflicts)
 
     def _call_delta(self, index: int, call: Json) -> Json:
         return _entry(index, {"tool_calls": [{"index": self._num_calls[index] - 1, **call}]})
@@ -73,6 +75,7 @@ class ChatReply(ChunkedReply):
             "message": message,
             "logprobs": {"content": scores, "refusal": None} if self._body.logprobs else None,
             "finish_reason": entries[-1]["finish_reason"],
+            **conflicts_field(self.ends[entries[-1]["index"]].conflicts),
             **({"trace": [t for entry in entries for t in entry.get("trace", ())]} if self._body.trace else {}),
         }
 

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, StrictInt
 from chat_templates.events import Event, Text, TokenScore, TurnEnd
 from server.config.settings import ApiSettings
 from server.protocols.common.fields import Unsupported
+from server.protocols.common.reports import conflicts_field
 from server.protocols.common.respond import Json, TranslatedRequest
 from server.protocols.openai.shared_reply import MIN_LOGPROB, ChunkedReply
 from server.protocols.openai.shared_request import GenerationRequest, find_answer, generation, text_request
@@ -65,6 +66,7 @@ class CompletionReply(ChunkedReply):
         }
         if isinstance(end := events[-1], TurnEnd):
             self.ends[index], entry["finish_reason"] = end, end.reason
+            entry |= conflicts_field(end.conflicts)
         return [self.chunk(entry)]
 
     def keep_alive(self) -> Json:

@@ -3,8 +3,10 @@
 from typing import Any
 
 from server.http.errors import ApiError
+from server.protocols.common.reports import conflicts_behind, conflicts_field
 
 
 def error_body(error: ApiError) -> dict[str, Any]:
     kind = "server_error" if error.status >= 500 else "invalid_request_error"
-    return {"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}}
+    fields = {"message": error.message, "type": kind, "param": error.param, "code": error.code}
+    return {"error": fields | conflicts_field(conflicts_behind(error))}

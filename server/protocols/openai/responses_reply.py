@@ -8,6 +8,7 @@ from typing import NamedTuple
 from chat_templates.events import CallStart, Text
 from server.http.errors import ApiError
 from server.protocols.common.block_reply import BlockReply, Opener
+from server.protocols.common.reports import conflicts_behind, conflicts_field
 from server.protocols.common.respond import Json, new_id
 from server.protocols.openai.responses_request import ResponsesRequest
 from server.service.prepare import PreparedTurn
@@ -104,12 +105,14 @@ class ResponsesReply(BlockReply):
 
     def end(self) -> list[Json]:
         end = self.turn_end
+        num_prompt_tokens = self._num_prompt_tokens + end.num_added_prompt_tokens
+        self._response = self._response | conflicts_field(end.conflicts)
         usage = {
-            "input_tokens": self._num_prompt_tokens,
+            "input_tokens": num_prompt_tokens,
             "input_tokens_details": {"cached_tokens": end.num_cached_tokens, "cache_write_tokens": 0},
             "output_tokens": end.num_tokens,
             "output_tokens_details": {"reasoning_tokens": end.num_reasoning_tokens},
-            "total_tokens": self._num_prompt_tokens + end.num_tokens,
+            "total_tokens": num_prompt_tokens + end.num_tokens,
         }
         if end.reason == "length":
             return [self._last_event("incomplete", usage=usage, incomplete_details={"reason": "max_output_tokens"})]
@@ -117,7 +120,9 @@ class ResponsesReply(BlockReply):
 
     def fail(self, error: ApiError) -> Json:
         code = error.code or ("server_error" if error.status >= 500 else "invalid_prompt")
-        return self._last_event("failed", error={"code": code, "message": error.message})
+        return self._last_event(
+            "failed", error={"code": code, "message": error.message}, **conflicts_field(conflicts_behind(error))
+        )
 
     def whole(self, frames: list[Json]) -> Json:
         return frames[-1]["response"]

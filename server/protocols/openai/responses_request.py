@@ -97,7 +97,6 @@ def _as_items(items: Any) -> Any:
 
 
 class ResponsesRequest(RefusedConstraintFields):
-    model: str | None = None
     instructions: str | None = None
     input: Annotated[list[InputItem], BeforeValidator(_as_items)] = []
     tools: list[ResponsesTool] = []
@@ -110,7 +109,6 @@ class ResponsesRequest(RefusedConstraintFields):
     text: TextOptions = TextOptions()
     reasoning: ReasoningOptions = ReasoningOptions()
     metadata: JsonSchema = {}
-    stream: bool = False
 
     previous_response_id: Stateful = None
     conversation: Stateful = None

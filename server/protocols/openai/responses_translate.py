@@ -30,6 +30,7 @@ def translate_responses(body: ResponsesRequest, settings: ApiSettings) -> Transl
         _answer(body.text.format),
         streams_arguments=body.stream and settings.eager_tool_arguments,
         reasoning_effort=body.reasoning.effort,
+        on_conflict=body.on_conflict,
     )
     generation = GenerationSettings(
         body.model_dump(include={*SamplingFields.model_fields}, exclude_none=True), body.max_output_tokens

@@ -52,7 +52,8 @@ class ChunkedReply(ReplyWriter):
         return frames[0] | {"object": self.whole_object, "choices": choices, "usage": self._usage()}
 
     def _usage(self) -> Json:
-        ends, num_prompt_tokens = self.ends.values(), self.turn.num_prompt_tokens
+        ends = self.ends.values()
+        num_prompt_tokens = self.turn.num_prompt_tokens + sum(end.num_added_prompt_tokens for end in ends)
         num_tokens = sum(end.num_tokens for end in ends)
         firsts = [end for index, end in self.ends.items() if index % self._choices_per_prompt == 0]
         return {

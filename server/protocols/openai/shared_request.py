@@ -7,7 +7,15 @@ from pydantic_core import from_json
 
 from chat_templates.request import JsonAnswer, PatternAnswer, TurnRequest
 from server.http.errors import ApiError
-from server.protocols.common.fields import JsonSchema, Pattern, RequestModel, SamplingFields, StopString, Unsupported
+from server.protocols.common.fields import (
+    CommonFields,
+    JsonSchema,
+    Pattern,
+    RequestModel,
+    SamplingFields,
+    StopString,
+    Unsupported,
+)
 from server.service.prepare import GenerationSettings
 
 SchemaOrText = Annotated[JsonSchema, BeforeValidator(lambda v: from_json(v) if isinstance(v, str) else v)]
@@ -51,9 +59,7 @@ class StreamOptions(RequestModel):
     eager_tool_arguments: bool | None = None
 
 
-class GenerationRequest(SamplingFields):
-    model: str | None = None
-    stream: bool = False
+class GenerationRequest(CommonFields):
     stream_options: StreamOptions = StreamOptions()
 
     max_tokens: int | None = Field(None, ge=1, validation_alias=AliasChoices("max_completion_tokens", "max_tokens"))
@@ -88,7 +94,11 @@ def text_request(body: GenerationRequest) -> TurnRequest:
     """The request without its conversation."""
     stops = tuple(filter(None, body.stop))
     return TurnRequest(
-        (), answer=find_answer(body)[1], stop_strings=stops, stop_token_ids=frozenset(body.stop_token_ids)
+        (),
+        answer=find_answer(body)[1],
+        stop_strings=stops,
+        stop_token_ids=frozenset(body.stop_token_ids),
+        on_conflict=body.on_conflict,
     )
 
 
