@@ -146,11 +146,11 @@ def _flags() -> dict[str, dict[str, dict[str, Any]]]:
     engine = {
         "--max-model-len": count("tokens of prompt and reply (default: the model's limit)"),
         "--max-num-seqs": count("replies in progress", 64),
-        "--max-num-batched-tokens": count("tokens in one step (default: by device)"),
-        "--kv-cache-memory-bytes": count("size of the KV pool (default: from free memory)"),
+        "--max-num-batched-tokens": count("tokens in one step of chunked prefill (default: by device)"),
+        "--kv-cache-memory-bytes": count("size of the KV cache (default: from free memory)"),
         "--gpu-memory-utilization": value("share of the GPU's memory to use", 0.9, type=_share, metavar="F"),
-        "--no-drafts": switch("do not guess tokens ahead"),
-        "--no-prefix-cache": switch("compute every prompt from its start"),
+        "--no-drafts": switch("turn off speculative decoding"),
+        "--no-prefix-cache": switch("turn off the prefix cache"),
         "--no-cpu-kernels": switch("use only PyTorch's own operations on the CPU"),
         "--grammar-engine": value("builds the masks", "llguidance", choices=["llguidance", "outlines"]),
     }

@@ -5,7 +5,7 @@ from typing import Any
 
 from server.errors import BodyTooLargeError, LimitError
 
-# A value costs memory and time however short it is.
+# Bounds the number of JSON values too, as even a one-byte value becomes a Python object.
 _MIN_BYTES_PER_VALUE = 32
 
 
@@ -36,7 +36,7 @@ class Limits:
             raise BodyTooLargeError(f"The request body is larger than {self.max_body_bytes} bytes (--max-body-bytes).")
 
     def check_body(self, data: Any) -> None:
-        """Before validation, whose time would grow with the excess. The protocols share these names."""
+        """Runs before validation, which is slow on an oversized body. All protocols use these fields' names."""
         if not isinstance(data, dict):
             return
         for param, limit in _LIMITS_BY_LIST.items():

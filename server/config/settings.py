@@ -22,7 +22,7 @@ class ApiSettings:
     limits: Limits = field(default_factory=Limits)
 
     def resolve_model(self, name: str | None) -> str:
-        """The name to answer under."""
+        """The name for the reply's `model` field."""
         if name in self.model_names:
             return name
         if self.accepts_any_model or name is None:

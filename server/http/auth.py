@@ -1,4 +1,4 @@
-"""Who may use the server."""
+"""Checks the API key or, on a server without one, the Host and Origin headers."""
 
 import secrets
 from urllib.parse import urlsplit
@@ -10,7 +10,7 @@ from server.http.errors import ApiError
 
 
 def authenticate(headers: Headers, settings: ApiSettings, needs_key: bool = True) -> str:
-    """Returns the request's scope, which tells keys apart without revealing them."""
+    """Returns the request's cache scope, which tells keys apart without revealing them."""
     if settings.api_keys:
         return str(_key_index(headers, settings.api_keys)) if needs_key else ""
     # Any web page can post to localhost, or point its own domain at it.

@@ -42,8 +42,8 @@ def with_body_schemas(spec: dict[str, Any]) -> dict[str, Any]:
 
 
 def _without_lone_surrogates(text: str) -> str:
-    """JavaScript writes one where it cuts a tool's output within an emoji."""
-    # An escaped backslash begins no escape. Meanwhile it is a character that decoded text cannot hold.
+    """JavaScript writes a lone surrogate when it truncates a string, such as a tool's output, within an emoji."""
+    # Escaped backslashes are hidden from the regex behind U+D800, which decoded UTF-8 cannot contain.
     return _LONE_SURROGATE.sub("\ufffd", text.replace("\\\\", "\ud800")).replace("\ud800", "\\\\")
 
 

@@ -1,4 +1,4 @@
-"""What stands around every route: access, the limits on load, an error body for whatever is raised, and the log."""
+"""The middleware around every route: authentication, load limits, error responses and the log line."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ from server.http.request_log import RequestLog
 
 logger = logging.getLogger(__name__)
 
-# The open requests' bodies together may be this many times as large as one.
+# All open requests' bodies together may take this many times --max-body-bytes.
 _MAX_FULL_BODIES = 16
 
 
@@ -30,7 +30,7 @@ ErrorResponder = Callable[[str, Exception], Response]
 def with_middleware(
     app: ASGIApp, settings: ApiSettings, error_response: ErrorResponder, keyless_paths: Collection[str]
 ) -> ASGIApp:
-    """CORS goes outside the gate, as a browser's preflight request has no key."""
+    """CORS goes outermost, as a browser's preflight request has no API key."""
     app = _RequestMiddleware(app, settings, error_response, keyless_paths)
     if origins := settings.allowed_origins:
         return CORSMiddleware(app, origins, ["GET", "POST"], allow_headers=["*"], expose_headers=["x-request-id"])
@@ -53,12 +53,12 @@ class _RequestMiddleware:
             await self._app(scope, receive, send)
             return
         request_log = scope["request_log"] = RequestLog()
-        started, has_begun = time.perf_counter(), False
+        started, has_started = time.perf_counter(), False
 
         async def send_with_id(message: Message) -> None:
-            nonlocal has_begun
+            nonlocal has_started
             if message["type"] == "http.response.start":
-                has_begun, request_log.status = True, message["status"]
+                has_started, request_log.status = True, message["status"]
                 MutableHeaders(scope=message).setdefault("x-request-id", request_log.id)
             await send(message)
 
@@ -73,7 +73,7 @@ class _RequestMiddleware:
         except SendTimeoutError:
             request_log.facts["error"] = "client_stalled"
         except Exception as error:
-            if has_begun:
+            if has_started:
                 raise
             await self._error_response(scope["path"], error)(scope, receive, send_with_id)
         finally:

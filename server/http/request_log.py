@@ -1,4 +1,4 @@
-"""What is known of one HTTP request as it goes through the server."""
+"""The fields of one request's log line, filled in as the request is served."""
 
 import secrets
 from dataclasses import dataclass, field

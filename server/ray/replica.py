@@ -1,4 +1,4 @@
-"""One replica: the whole application with its own engine, driven by messages instead of a socket."""
+"""One replica: the whole application with its own engine, called through Ray instead of a socket."""
 
 import asyncio
 import threading
