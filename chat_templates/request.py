@@ -1,11 +1,15 @@
 """The internal request that every protocol translates to: a conversation, and what the next turn may hold."""
 
+import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
+import msgspec
 from pydantic_core import from_json
 
-TOOL_NAME_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
+TOOL_NAME_PATTERN = r"^[A-Za-z0-9_.:/-]{1,128}$"
 
 Role = Literal["system", "user", "assistant", "tool"]
 # What to do when the model wants a value that its schema forbids: tell it and ask again, fail, or let the mask decide.
@@ -73,6 +77,16 @@ class Tool:
     parameters: dict[str, Any] = field(default_factory=lambda: {"type": "object", "properties": {}})
     is_strict: bool = False  # keys come in schema order
     input_grammar: str | None = None  # in Lark, for the one string that a free-text tool takes
+
+    @cached_property
+    def digest(self) -> bytes:
+        """A cache key. Unlike `==`, it tells apart the order of keys, and 1 from 1.0 and true."""
+        fields = (self.name, self.description, self.parameters, self.is_strict, self.input_grammar)
+        return hashlib.sha256(msgspec.json.encode(fields)).digest()
+
+
+def tools_digest(tools: Iterable[Tool]) -> bytes:
+    return hashlib.sha256(b"".join(tool.digest for tool in tools)).digest()
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
 from server.protocols.common.content import ToolOutput
 from server.protocols.common.fields import (
     JsonSchema,
-    LongToolName,
     PastArguments,
     RefusedConstraintFields,
     RequestModel,
     StopString,
+    ToolName,
     Unsupported,
     refusing_built_in_tools,
 )
@@ -52,7 +52,7 @@ class MessagesTool(RequestModel):
     type: Annotated[str, refusing_built_in_tools("bash_", "text_editor_", "computer_", "browser_", "memory_")] = (
         "custom"
     )
-    name: LongToolName
+    name: ToolName
     description: str | None = None
     input_schema: JsonSchema = {}
     strict: bool = False

@@ -74,7 +74,6 @@ def _finite(schema: dict[str, Any]) -> dict[str, Any]:
 JsonSchema = Annotated[dict[str, Any], AfterValidator(_finite)]
 PastArguments = Annotated[str, BeforeValidator(lambda v: v if isinstance(v, str) else json.dumps(v))]
 ToolName = Annotated[str, Field(pattern=TOOL_NAME_PATTERN)]
-LongToolName = Annotated[str, Field(pattern=TOOL_NAME_PATTERN.replace("64", "128"))]  # as MCP clients make them
 Pattern = Annotated[str, Field(max_length=100_000)]
 StopString = Annotated[str, Field(max_length=256)]
 Unsupported = Annotated[None, refused("this server does not support it")]

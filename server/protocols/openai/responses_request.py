@@ -7,11 +7,11 @@ from pydantic import BeforeValidator, Field, field_validator
 from server.protocols.common.content import Content, ToolOutput
 from server.protocols.common.fields import (
     JsonSchema,
-    LongToolName,
     PastArguments,
     Pattern,
     RefusedConstraintFields,
     RequestModel,
+    ToolName,
     Unsupported,
     refused,
     refusing_built_in_tools,
@@ -56,7 +56,7 @@ class InputFormat(RequestModel):
 class ResponsesTool(RequestModel):
     # Hosted tools, such as web_search, are skipped.
     type: Annotated[str, refusing_built_in_tools("shell", "local_shell", "apply_patch", "computer")] = "function"
-    name: LongToolName | None = None
+    name: ToolName | None = None
     description: str | None = None
     parameters: JsonSchema = {}
     strict: bool = False
