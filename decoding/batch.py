@@ -39,7 +39,8 @@ class SamplePoint:
     allowed: TokenFilter | None = None
     banned_ids: Collection[int] = ()
     context_ids: Sequence[int] = ()  # prompt and reply so far; filled only for penalties
-    forced_id: int | None = None  # the token is settled, and only its logprobs are wanted
+    forced_id: int | None = None  # the only allowed token: nothing is picked, but it is scored
+    reports_overrule: bool = False
     may_skip_mask: bool = False  # the engine checks the pick, and asks again in its next step if it is not allowed
 
 
@@ -54,10 +55,13 @@ class Batch:
 class Pick(NamedTuple):
     token_id: int
     logprobs: Logprobs | None
+    # The likeliest forbidden token, if the forbidden ones hold most of the probability. That is judged on the model's
+    # own logits, at the sampling temperature or at 1 if that is lower. Under greedy decoding, the top token decides.
+    wanted_id: int | None = None
 
 
 class Picks(Protocol):
-    """A step's result, by index into its choices. Reading one raises if that choice alone has failed."""
+    """A step's result, by index into its sample points. Reading one raises if that point alone has failed."""
 
     def __getitem__(self, index: int, /) -> Pick: ...
 

@@ -24,13 +24,18 @@ class Job:
     max_tokens: int
     sampling: Sampling
     matcher: Constraint | None = None  # the engine works on copies
-    draft_key: str = ""  # earlier replies on the same topic feed the drafts
+    draft_key: str = ""  # earlier replies with the same key feed the drafts
     min_tokens: int = 0
     ignore_end: bool = False  # go on past an end token; only without a matcher
-    cache_scope: str = ""  # jobs share cached prefixes and drafts only within a scope
+    cache_scope: str = ""  # jobs share cached prefixes and drafts only within one
     is_traced: bool = False
+    # Report where the constraint overrules the model. Forced tokens then need logits too, except those
+    # within one of `frame_texts`: the call format's markers and separators.
+    reports_overrules: bool = False
+    frame_texts: tuple[bytes, ...] = ()
     # The reply's opening, if it is being resumed. `max_tokens` counts it, and the matcher stands after it.
     reply_ids: list[int] = field(default_factory=list)
+    forced_ids: list[int] = field(default_factory=list)  # follow `reply_ids` as if the constraint had forced them
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,3 +49,5 @@ class Output:
     finish_reason: FinishReason | None = None
     error: Exception | None = None
     origins: list[Origin] = field(default_factory=list)  # one for each token, if the job is traced
+    # By index into `token_ids`: the token that the model wanted there, where the constraint overruled it.
+    wanted_ids: dict[int, int] = field(default_factory=dict)

@@ -44,3 +44,6 @@ class Logprobs:
 
 class SamplingError(Exception):
     """No token can be picked: the logits are not numbers, or nothing is allowed."""
+
+    NOT_FINITE = "the model's logits are not finite numbers"
+    NOTHING_ALLOWED = "the grammar allows no token here"

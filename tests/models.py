@@ -70,6 +70,7 @@ def run_jobs(engine, jobs):
                 new.num_cached_tokens,
                 new.finish_reason,
                 new.error,
+                wanted_ids=old.wanted_ids | {len(old.token_ids) + at: i for at, i in new.wanted_ids.items()},
             )
     return results
 
@@ -77,6 +78,7 @@ def run_jobs(engine, jobs):
 def assert_same_outputs(results, plain_results):
     for result, plain in zip(results, plain_results, strict=True):
         assert (result.token_ids, result.finish_reason, result.error) == (plain.token_ids, plain.finish_reason, None)
+        assert result.wanted_ids == plain.wanted_ids
         assert [p.chosen for p in result.logprobs] == pytest.approx([p.chosen for p in plain.logprobs], abs=1e-3)
 
 

@@ -67,12 +67,12 @@ class Engine:
                 raise ValueError(f"a job needs a prompt and a reply that fit in {self.max_length} tokens")
             if not 0 <= min(job.prompt_ids) <= max(job.prompt_ids) < self._vocabulary.num_tokens:
                 raise ValueError("the prompt has a token id that the model lacks")
-            sequence = self._sequences[job_id] = Sequence(job_id, job, self._vocabulary.end_ids)
+            sequence = self._sequences[job_id] = Sequence(job_id, job, self._vocabulary)
         except Exception as error:
             self._fail(job_id, error)
             return
         self.scheduler.add(sequence)
-        self._deliver(sequence.report([]))
+        self._deliver(sequence.report())
 
     def cancel(self, job_id: int) -> None:
         """Does nothing if the job has already ended."""
@@ -153,6 +153,7 @@ class Engine:
                 self.cancel(output.job_id)
 
     def _fail(self, job_id: int, error: Exception) -> None:
-        logger.error("A reply failed", exc_info=error)
+        if not isinstance(error, GrammarError):  # that is the client's, and its request's log line names it
+            logger.error("A reply failed", exc_info=error)
         self.cancel(job_id)
         self._outputs.append(Output(job_id, error=error))

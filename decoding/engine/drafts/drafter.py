@@ -44,9 +44,13 @@ def draft(
             break
         advance = point.advance = sequence.advance(point.matcher, [point.guess.token_id], point.position)
         num_tokens = len(advance.token_ids)
-        if advance.finish_reason or len(token_ids) + num_tokens > max_tokens or gain < loss_per_token * num_tokens:
+        if advance.finish_reason:  # nothing is picked after it, but scoring its forced tokens now saves a step
+            num_tokens = max(advance.scored_positions, default=point.position) - point.position
+        if len(token_ids) + num_tokens > max_tokens or gain < loss_per_token * num_tokens:
             break
-        token_ids += advance.token_ids
+        token_ids += advance.token_ids[:num_tokens]
+        if advance.finish_reason:
+            break
         context = guesser.after(context, advance.token_ids)
         points.append(DraftPoint(point.position + num_tokens, advance.matcher))
     return points, token_ids

@@ -1,6 +1,8 @@
-"""Picks tokens on the host, and only for the choices that are read: a rejected draft costs nothing here."""
+"""Picks tokens on the host, and only for the sample points that are read: a rejected draft costs nothing here."""
 
 import math
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +11,7 @@ from decoding.batch import Pick, SamplePoint
 from decoding.sampling import Logprobs, Sampling, SamplingError
 
 Floats = NDArray[np.float32]
+Bools = NDArray[np.bool_]
 Ids = NDArray[np.intp]
 
 # Gumbel noise from 23 random bits lies between -2.9 and 16.7: a token further behind can never win.
@@ -17,14 +20,16 @@ _NOISE_RANGE = 20.0
 
 class HostPicks:
     def __init__(self, logits: Floats, sample_points: list[SamplePoint]) -> None:
-        self._logits = logits  # [choices, tokens]
+        self._logits = logits  # [sample points, tokens]
         self._sample_points = sample_points
 
     def __getitem__(self, index: int) -> Pick:
         logits, point = self._logits[index], self._sample_points[index]
-        token_id = _pick(logits, point) if point.forced_id is None else point.forced_id
+        is_allowed = cache(partial(_allowed_tokens, point, len(logits)))
+        token_id = _pick(logits, point, is_allowed) if point.forced_id is None else point.forced_id
         num_top = point.sampling.num_top_logprobs
-        return Pick(token_id, None if num_top is None else _logprobs(logits, token_id, num_top))
+        logprobs = None if num_top is None else _logprobs(logits, token_id, num_top)
+        return Pick(token_id, logprobs, _wanted(logits, point, is_allowed) if point.reports_overrule else None)
 
 
 def noise_keys(seed: int, reply_index: int) -> tuple[int, int]:
@@ -38,17 +43,39 @@ def noise_keys(seed: int, reply_index: int) -> tuple[int, int]:
     return state >> 32, state % 2**32
 
 
-def _pick(logits: Floats, point: SamplePoint) -> int:
+def _allowed_tokens(point: SamplePoint, num_tokens: int) -> Bools:
+    if point.allowed is None:
+        return np.arange(num_tokens) == point.forced_id
+    return np.unpackbits(np.frombuffer(point.allowed.mask(), np.uint8), count=num_tokens, bitorder="little").view(
+        np.bool_
+    )
+
+
+def _wanted(logits: Floats, point: SamplePoint, is_allowed: Callable[[], Bools]) -> int | None:
+    """See `Pick.wanted_id`. Mostly the top token alone decides, and then no mask is built."""
+    if point.allowed is None and point.forced_id is None:
+        return None
+    top = int(logits.argmax())
+    is_top_allowed = top == point.forced_id if point.allowed is None else point.allowed.allows(top)
+    if point.sampling.is_greedy:
+        return None if is_top_allowed else top
+    weights = np.exp((logits - logits[top]) / np.float32(min(point.sampling.temperature, 1)))
+    half = weights.sum() / 2
+    if (is_top_allowed and half <= 1) or not weights.sum(where=~is_allowed()) > half:
+        return None
+    return int(np.where(is_allowed(), -np.inf, logits).argmax())
+
+
+def _pick(logits: Floats, point: SamplePoint, is_allowed: Callable[[], Bools]) -> int:
     scores, sampling = _adjusted(logits, point), point.sampling
     best = int(scores.argmax())  # NaN counts as the largest
     if not math.isfinite(scores[best]):
-        raise SamplingError("the model's logits are not finite numbers")
+        raise SamplingError(SamplingError.NOT_FINITE)
     if point.allowed is not None and not (sampling.is_greedy and point.allowed.allows(best)):
-        bits = np.unpackbits(np.frombuffer(point.allowed.mask(), np.uint8), count=len(scores), bitorder="little")
-        scores = np.where(bits.view(np.bool_), scores, np.float32(-np.inf))
+        scores = np.where(is_allowed(), scores, np.float32(-np.inf))
         best = int(scores.argmax())
         if scores[best] == -np.inf:
-            raise SamplingError("the grammar allows no token here")
+            raise SamplingError(SamplingError.NOTHING_ALLOWED)
     if sampling.is_greedy:
         return best
     token_ids = np.flatnonzero(scores >= scores[best] - _NOISE_RANGE * sampling.temperature)
@@ -103,7 +130,7 @@ def _logprobs(logits: Floats, token_id: int, num_top: int) -> Logprobs:
     shifted = logits - logits.max()
     logprobs = shifted - np.log(np.exp(shifted).sum())
     if math.isnan(logprobs[token_id]):
-        raise SamplingError("the model's logits are not finite numbers")
+        raise SamplingError(SamplingError.NOT_FINITE)
     top_ids = np.argpartition(logprobs, -num_top)[-num_top:].tolist() if num_top else []
     top = sorted(((i, float(logprobs[i])) for i in top_ids), key=lambda entry: (-entry[1], entry[0]))
     return Logprobs(float(logprobs[token_id]), top)

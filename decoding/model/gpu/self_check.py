@@ -99,7 +99,14 @@ def check_sampler(sampler: DeviceSampler, buffers: SamplerBuffers) -> None:
     logits = np.random.default_rng(0).normal(0, 3, (1, num_tokens))
     sampler.logits[:1].copy_(torch.from_numpy(logits))
     for sampling in _SAMPLINGS:
-        point = SamplePoint(0, sampling, 2, _EveryOtherToken(num_tokens), context_ids=[int(logits.argmax()), 1, 1])
+        point = SamplePoint(
+            0,
+            sampling,
+            2,
+            _EveryOtherToken(num_tokens),
+            context_ids=[int(logits.argmax()), 1, 1],
+            reports_overrule=True,
+        )
         batch = Batch([Segment([0], 0, [0])], [point])
         buffers.write(batch)
         sampler.start(buffers)
@@ -110,7 +117,9 @@ def check_sampler(sampler: DeviceSampler, buffers: SamplerBuffers) -> None:
         except SamplingError as error:
             raise _mismatch(f"the sampler reports that {error}") from None
         logprobs = [0.0 if p.logprobs is None else p.logprobs.chosen for p in (pick, expected)]
-        if pick.token_id != expected.token_id or not math.isclose(*logprobs, abs_tol=1e-3):
+        if (pick.token_id, pick.wanted_id) != (expected.token_id, expected.wanted_id) or not math.isclose(
+            *logprobs, abs_tol=1e-3
+        ):
             raise _mismatch(f"the sampler gives {pick} in place of {expected}")
 
 

@@ -52,9 +52,11 @@ def jobs(matcher):
             rng.choice([23, 90]) if grammar else 30,
             replace(sampling, seed=rng.randrange(99)),
             grammar,
+            reports_overrules=reports_overrules,
+            frame_texts=(b'"size":',),
         )
         for sampling in samplings
-        for grammar in (None, matcher, matcher)
+        for grammar, reports_overrules in ((None, False), (matcher, False), (matcher, True))
     ]
 
 
@@ -119,6 +121,25 @@ def test_logprobs_are_the_models_own_for_forced_tokens_too(model, reference, voc
     for row, token_id, logprobs in zip(expected, without.token_ids, with_logprobs.logprobs, strict=True):
         assert logprobs.chosen == pytest.approx(row[token_id].item(), abs=1e-3)
         assert [top_id for top_id, _ in logprobs.top] == row.topk(3).indices.tolist()
+
+
+def test_overrules_are_reported_for_forced_tokens_too_but_not_within_frames(model, reference, vocabulary, matcher):
+    job = Job([5, 6, 7], 200, GREEDY, matcher, reports_overrules=True, frame_texts=(b'"colour":',))
+    watched, plain = run_jobs(make_engine(model, vocabulary), [job, replace(job, reports_overrules=False)])
+    with torch.no_grad():
+        top_ids = reference(torch.tensor([job.prompt_ids + plain.token_ids])).logits[0, 2:-1].argmax(-1).tolist()
+
+    assert watched.token_ids == plain.token_ids and not plain.wanted_ids
+    assert all(top_ids[index] == wanted_id for index, wanted_id in watched.wanted_ids.items())
+    overruled = {vocabulary.spell(plain.token_ids[index]) for index in watched.wanted_ids}
+    assert {b"size", b"note"} <= overruled and b"colour" not in overruled
+
+
+def test_given_tokens_open_the_reply_with_their_logprobs(model, vocabulary, matcher):
+    given = vocabulary.encode('[{"colour": "sl')
+    job = Job([5, 6, 7], 200, replace(GREEDY, num_top_logprobs=0), matcher, forced_ids=given)
+    (result,) = run_jobs(make_engine(model, vocabulary), [job])
+    assert result.token_ids[: len(given)] == given and len(result.logprobs) == len(result.token_ids)
 
 
 def test_repetition_penalty_equals_transformers(model, reference, vocabulary):

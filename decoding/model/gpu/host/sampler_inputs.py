@@ -1,4 +1,4 @@
-"""Writes what the sampler reads of each choice, and reads its picks back."""
+"""Writes what the sampler reads of each sample point, and reads its picks back."""
 
 import bisect
 import contextlib
@@ -21,7 +21,7 @@ from decoding.sampling import Logprobs, SamplingError
 
 
 class Field(IntEnum):
-    """The words of a choice's record. A start counts words from the buffer's beginning; 0 means none."""
+    """The words of a sample point's record. A start counts words from the buffer's beginning; 0 means none."""
 
     FORCED_ID = 0  # -1 if the token is to be picked
     NUM_TOP = 1  # -1 if no logprobs are wanted
@@ -33,21 +33,22 @@ class Field(IntEnum):
     NUM_CONTEXT_TOKENS = 7
     TOP_K = 8
     NOISE_KEYS = 9  # two words
-    TEMPERATURE = 11  # 0 if greedy; this and the rest are floats
-    TOP_P = 12
-    MIN_P_GAP = 13  # how far a scaled score may lie behind the best
-    REPETITION_PENALTY = 14
-    FREQUENCY_PENALTY = 15
-    PRESENCE_PENALTY = 16
+    TOP_P = 11  # this and the rest are floats
+    MIN_P_GAP = 12  # how far a scaled score may lie behind the best
+    REPETITION_PENALTY = 13
+    FREQUENCY_PENALTY = 14
+    PRESENCE_PENALTY = 15
+    TEMPERATURE = 16  # 0 if greedy
+    REPORTS_OVERRULE = 17  # 1 or 0
 
 
-_RECORD = struct.Struct("=9i2I6f")
+_RECORD = struct.Struct("=9i2I7f")
 RECORD_WORDS = _RECORD.size // 4
 _SKIPPED = _RECORD.pack(0, -1, *[0] * (RECORD_WORDS - 2))
 
-# A result is the token id, its logprob, the likeliest ids and their logprobs.
+# A result is the token id, its logprob, the likeliest ids, their logprobs, and the wanted id or -1.
 MAX_TOP_LOGPROBS = 20
-RESULT_WORDS = 2 + 2 * MAX_TOP_LOGPROBS
+RESULT_WORDS = 3 + 2 * MAX_TOP_LOGPROBS
 # In place of a token id.
 NOT_FINITE, NOTHING_ALLOWED = -1, -2
 
@@ -58,27 +59,30 @@ class DevicePicks:
     ) -> None:
         self._results = results
         self._token_ids = results[:, 0].tolist()
+        self._wanted_ids = results[:, -1].tolist()
         self._sample_points = sample_points
         self._errors = errors
 
     def __getitem__(self, index: int) -> Pick:
         if index in self._errors:
             raise self._errors[index]
-        token_id, num_top = self._token_ids[index], self._sample_points[index].sampling.num_top_logprobs
+        token_id, point = self._token_ids[index], self._sample_points[index]
+        num_top = point.sampling.num_top_logprobs
+        wanted_id = self._wanted_ids[index] if point.reports_overrule and self._wanted_ids[index] >= 0 else None
         if token_id == NOTHING_ALLOWED:
-            raise SamplingError("the grammar allows no token here")
+            raise SamplingError(SamplingError.NOTHING_ALLOWED)
         if token_id == NOT_FINITE:
-            raise SamplingError("the model's logits are not finite numbers")
+            raise SamplingError(SamplingError.NOT_FINITE)
         if num_top is None:
-            return Pick(token_id, None)
+            return Pick(token_id, None, wanted_id)
         words = self._results[index]
         floats = words.view(np.float32).tolist()
         top = zip(words[2 : 2 + num_top].tolist(), floats[2 + MAX_TOP_LOGPROBS :], strict=False)
-        return Pick(token_id, Logprobs(floats[1], list(top)))
+        return Pick(token_id, Logprobs(floats[1], list(top)), wanted_id)
 
 
 class SamplerBuffers:
-    """`inputs` holds a record for each choice, and behind them the masks, biases and contexts."""
+    """`inputs` holds a record for each sample point, and behind them the masks, biases and contexts."""
 
     def __init__(self, limits: StepLimits, device: torch.device) -> None:
         self._num_tokens = limits.num_tokens
@@ -89,9 +93,10 @@ class SamplerBuffers:
         self.num_words = 0
         self.num_points = 0
         self.wants_logprobs = False
+        self.reports_overrules = False
         self._bytes = self.inputs.on_host.data.cast("B")
         self._errors: dict[int, Exception] = {}
-        # What the choices of one segment have in common is written once. By segment: (start, length).
+        # What the sample points of one segment have in common is written once. By segment: (start, length).
         self._contexts: dict[int, tuple[int, int]] = {}
         self._biases: dict[tuple[int, frozenset[int]], tuple[int, int]] = {}
 
@@ -100,9 +105,10 @@ class SamplerBuffers:
         self.num_points = len(batch.sample_points)
         self.num_words = self.num_points * RECORD_WORDS
         self.wants_logprobs = any(point.sampling.num_top_logprobs is not None for point in batch.sample_points)
+        self.reports_overrules = any(point.reports_overrule for point in batch.sample_points)
         self._errors, self._contexts, self._biases = {}, {}, {}
         stops = list(itertools.accumulate(len(segment.token_ids) for segment in batch.segments))
-        # Backwards, as the context of a segment's last choice begins with those of the others.
+        # Backwards, as the context of a segment's last sample point begins with those of the others.
         for index in reversed(range(self.num_points)):
             point = batch.sample_points[index]
             try:
@@ -130,9 +136,12 @@ class SamplerBuffers:
         num_top = -1 if sampling.num_top_logprobs is None else sampling.num_top_logprobs
         if num_top > min(MAX_TOP_LOGPROBS, self._num_tokens):
             raise ValueError(f"at most {MAX_TOP_LOGPROBS} top logprobs can be reported")
-        if point.forced_id is not None:
-            return _RECORD.pack(point.forced_id, num_top, *[0] * (RECORD_WORDS - 2))
         is_greedy = sampling.is_greedy
+        temperature = 0.0 if is_greedy else sampling.temperature
+        if point.forced_id is not None:
+            return _RECORD.pack(
+                point.forced_id, num_top, *[0] * (RECORD_WORDS - 4), temperature, point.reports_overrule
+            )
         return _RECORD.pack(
             -1,
             num_top,
@@ -141,12 +150,13 @@ class SamplerBuffers:
             *(self._add_context(point, segment_index) if sampling.has_penalties else (0, 0, 0)),
             min(sampling.top_k, self._num_tokens),
             *((0, 0) if is_greedy else noise_keys(sampling.seed, point.reply_index)),
-            0.0 if is_greedy else sampling.temperature,
             sampling.top_p,
             -math.log(sampling.min_p) if sampling.min_p else math.inf,
             sampling.repetition_penalty,
             sampling.frequency_penalty,
             sampling.presence_penalty,
+            temperature,
+            point.reports_overrule,
         )
 
     def _add_mask(self, mask: bytes) -> int:

@@ -1,4 +1,4 @@
-"""Picks tokens on the device, one program for each choice. Its twin is `decoding.model.eager.sampler`.
+"""Picks tokens on the device, one program for each sample point. Its twin is `decoding.model.eager.sampler`.
 
 Nothing is sorted: the tokens near enough to the best are gathered, and the cutoffs of top_k and top_p
 are found among them by bisection. The threads of a program hand data to each other through scratch
@@ -15,7 +15,7 @@ from decoding.model.gpu.host import sampler_inputs
 from decoding.model.gpu.host.sampler_inputs import Field, SamplerBuffers
 from decoding.model.gpu.host.shapes import StepLimits
 
-# Choices in one launch: about one for each multiprocessor. It bounds the scratch memory.
+# Sample points in one launch: about one for each multiprocessor. It bounds the scratch memory.
 _MAX_PROGRAMS = 128
 
 _FORCED_ID = tl.constexpr(Field.FORCED_ID.value)
@@ -34,6 +34,7 @@ _MIN_P_GAP = tl.constexpr(Field.MIN_P_GAP.value)
 _REPETITION_PENALTY = tl.constexpr(Field.REPETITION_PENALTY.value)
 _FREQUENCY_PENALTY = tl.constexpr(Field.FREQUENCY_PENALTY.value)
 _PRESENCE_PENALTY = tl.constexpr(Field.PRESENCE_PENALTY.value)
+_REPORTS_OVERRULE = tl.constexpr(Field.REPORTS_OVERRULE.value)
 _RECORD_WORDS = tl.constexpr(sampler_inputs.RECORD_WORDS)
 _RESULT_WORDS = tl.constexpr(sampler_inputs.RESULT_WORDS)
 _MAX_TOP = tl.constexpr(sampler_inputs.MAX_TOP_LOGPROBS)
@@ -49,7 +50,7 @@ class DeviceSampler:
         # Rows are padded for wide loads. What lies in the padding never counts.
         width = triton.cdiv(num_tokens, 32) * 32
         self._logits = torch.zeros(limits.max_step_tokens, width, dtype=dtype, device=device)
-        self.logits: Tensor = self._logits[:, :num_tokens]  # row i belongs to choice i
+        self.logits: Tensor = self._logits[:, :num_tokens]  # row i belongs to sample point i
         scratch = (min(_MAX_PROGRAMS, limits.max_step_tokens), width)
         self._scratch = [
             torch.empty(scratch, dtype=t, device=device) for t in (torch.float32, torch.float32, torch.int32)
@@ -70,6 +71,8 @@ class DeviceSampler:
             _pick[grid](*tensors, *self._scratch, first, num_stages=1, **self._sizes)
         if buffers.wants_logprobs:
             _logprobs[(num_points,)](*tensors, num_stages=1, **self._sizes)
+        if buffers.reports_overrules:
+            _wanted[(num_points,)](*tensors, num_stages=1, **self._sizes)
         buffers.results.download(num_points * sampler_inputs.RESULT_WORDS)
 
 
@@ -144,21 +147,20 @@ def _score(
     BLOCK: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
     """Write the scores after bias, penalties and mask. Returns the best and its token id, or a failure's code."""
-    mask_start, repetition = tl.load(record + _MASK_START), _load_float(record + _REPETITION_PENALTY)
+    repetition = _load_float(record + _REPETITION_PENALTY)
     frequency, presence = _load_float(record + _FREQUENCY_PENALTY), _load_float(record + _PRESENCE_PENALTY)
     best, best_ids = tl.full([BLOCK], float("-inf"), tl.float32), tl.zeros([BLOCK], tl.int32)
     num_broken = tl.zeros([BLOCK], tl.int32)
     for start in range(0, WIDTH, BLOCK):
         ids = start + tl.arange(0, BLOCK)
         score = tl.load(logits + ids, ids < WIDTH, other=0.0).to(tl.float32)
-        bits = tl.load(words + mask_start + ids // 32, (ids < WIDTH) & (mask_start > 0), other=-1)
         if is_adjusted:
             score += tl.load(biases + ids, ids < WIDTH, other=0.0)
             uses = tl.load(all_uses + ids, ids < WIDTH, other=0)
             score = tl.where(uses > 0, tl.where(score < 0, score * repetition, score / repetition), score)
             score -= tl.where(uses > 1, (uses >> 1) * frequency + presence, 0.0)
         num_broken += tl.where((score < float("inf")) | (ids >= TOKENS), 0, 1)
-        score = tl.where((((bits >> (ids % 32)) & 1) != 0) & (ids < TOKENS), score, float("-inf"))
+        score = tl.where(_is_allowed(words, record, ids, TOKENS), score, float("-inf"))
         tl.store(scores + ids, score, ids < WIDTH)
         best, best_ids = _keep_better(best, best_ids, score, ids)
     top, token_id = _winner(best, best_ids)
@@ -284,6 +286,50 @@ def _logprobs(
             logit, top_id = _next_best(logits, logit, top_id, TOKENS, BLOCK)
         tl.store(result + 2 + rank, top_id)
         tl.store(result + 2 + _MAX_TOP + rank, (logit - peak - log_total).to(tl.int32, bitcast=True))
+
+
+@triton.jit
+def _wanted(
+    all_logits: tl.tensor,
+    words: tl.tensor,
+    results: tl.tensor,
+    TOKENS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """See `Pick.wanted_id`. One pass finds the top tokens; at a temperature, a second weighs both sides of the mask."""
+    index = tl.program_id(0)
+    logits, record = all_logits + index.to(tl.int64) * WIDTH, words + index * _RECORD_WORDS
+    if tl.load(record + _REPORTS_OVERRULE) == 0:
+        return
+    best, best_ids = tl.full([BLOCK], float("-inf"), tl.float32), tl.zeros([BLOCK], tl.int32)
+    forbidden, forbidden_ids = tl.full([BLOCK], float("-inf"), tl.float32), tl.zeros([BLOCK], tl.int32)
+    for start in range(0, TOKENS, BLOCK):
+        ids = start + tl.arange(0, BLOCK)
+        logit = tl.load(logits + ids, ids < TOKENS, other=float("-inf")).to(tl.float32)
+        best, best_ids = _keep_better(best, best_ids, logit, ids)
+        logit = tl.where(_is_allowed(words, record, ids, TOKENS), float("-inf"), logit)
+        forbidden, forbidden_ids = _keep_better(forbidden, forbidden_ids, logit, ids)
+    peak, top_id = _winner(best, best_ids)
+    wanted_logit, wanted_id = _winner(forbidden, forbidden_ids)
+    is_overruled = (wanted_logit == peak) & (wanted_id == top_id)
+    temperature = tl.minimum(_load_float(record + _TEMPERATURE), 1.0)
+    if temperature > 0:
+        balance = tl.zeros([BLOCK], tl.float32)  # the forbidden tokens' weight less the allowed ones'
+        for start in range(0, TOKENS, BLOCK):
+            ids = start + tl.arange(0, BLOCK)
+            logit = tl.load(logits + ids, ids < TOKENS, other=float("-inf")).to(tl.float32)
+            weight = tl.exp((logit - peak) / temperature)
+            balance += tl.where(_is_allowed(words, record, ids, TOKENS), -weight, weight)
+        is_overruled = tl.sum(balance, 0) > 0
+    tl.store(results + (index + 1) * _RESULT_WORDS - 1, tl.where(is_overruled, wanted_id, -1))
+
+
+@triton.jit
+def _is_allowed(words: tl.tensor, record: tl.tensor, ids: tl.tensor, TOKENS: tl.constexpr) -> tl.tensor:
+    mask_start, forced_id = tl.load(record + _MASK_START), tl.load(record + _FORCED_ID)
+    bits = tl.load(words + mask_start + ids // 32, (ids < TOKENS) & (mask_start > 0), other=-1)
+    return (((bits >> (ids % 32)) & 1) != 0) & (ids < TOKENS) & ((forced_id < 0) | (ids == forced_id))
 
 
 @triton.jit

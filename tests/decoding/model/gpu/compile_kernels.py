@@ -55,7 +55,9 @@ def launch_everything():
     for norms in (None, HeadNorms(empty(128), empty(128), 1e-6)):
         operations.prepare_heads(empty(16, 48, 128)[:, :40], 32, norms, (empty(1, 16, 128), empty(1, 16, 128)))
     buffers = SamplerBuffers(LIMITS, META)
-    buffers.write(Batch([Segment([0], 0, [0])], [SamplePoint(0, Sampling(num_top_logprobs=1), 0)]))
+    buffers.write(
+        Batch([Segment([0], 0, [0])], [SamplePoint(0, Sampling(num_top_logprobs=1), 0, reports_overrule=True)])
+    )
     DeviceSampler(LIMITS, torch.bfloat16, META).start(buffers)
 
 

@@ -25,7 +25,7 @@ def test_every_kernel_compiles_for_ampere_and_hopper_within_shared_memory():
     )
     assert process.returncode == 0, process.stderr
     kernels = [json.loads(line) for line in process.stdout.splitlines()]
-    names = {"_store", "_attend", "_merge", "_norm", "_prepare_heads", "_activate", "_pick", "_logprobs"}
+    names = {"_store", "_attend", "_merge", "_norm", "_prepare_heads", "_activate", "_pick", "_logprobs", "_wanted"}
     assert {(k["name"], k["capability"]) for k in kernels} == {(n, c) for n in names for c in MAX_SHARED_BYTES}
     for kernel in kernels:
         assert kernel["shared_bytes"] <= MAX_SHARED_BYTES[kernel["capability"]], kernel

@@ -24,7 +24,7 @@ def random_logits(num_rows, dtype=torch.float32):
 
 
 def both_picks(logits, sample_points, lengths=None):
-    """The device's picks and the host's. Choices belong to segments of these lengths, by default one each."""
+    """The device's picks and the host's. Points belong to segments of these lengths, by default one each."""
     limits = StepLimits(NUM_TOKENS, 1, len(sample_points))
     sampler, buffers = DeviceSampler(limits, logits.dtype, DEVICE), SamplerBuffers(limits, DEVICE)
     segments = [Segment([0] * length, 0, []) for length in lengths or [1] * len(sample_points)]
@@ -40,10 +40,10 @@ def both_picks(logits, sample_points, lengths=None):
 
 def assert_same_tokens(logits, sample_points, lengths=None):
     device, host = (
-        [picks[i].token_id for i in range(len(sample_points))] for picks in both_picks(logits, sample_points, lengths)
+        [picks[i] for i in range(len(sample_points))] for picks in both_picks(logits, sample_points, lengths)
     )
     assert device == host
-    return device
+    return [pick.token_id for pick in device]
 
 
 @pytest.mark.parametrize(
@@ -76,6 +76,7 @@ def test_draws_equal_the_hosts(sampling, monkeypatch):
             rng.randrange(99),
             filters[index % 3],
             may_skip_mask=index > 2,
+            reports_overrule=True,
         )
         for index in range(num_points)
     ]
@@ -91,6 +92,28 @@ def test_cutoffs_keep_ties_together_and_nothing_more(sampling, kept):
     logits[:, token_ids] = torch.tensor([0, -0.05, -0.05, -0.1, -0.2])
     sample_points = [SamplePoint(0, Sampling(seed=seed, **sampling), 0) for seed in range(12)]
     assert set(assert_same_tokens(logits, sample_points)) == set(token_ids[:kept])
+
+
+@pytest.mark.parametrize(
+    ("temperature", "allowed", "forced_id", "wanted"),
+    [
+        (0, [4200], None, None),
+        (0, [7, 9], None, 4200),
+        (1, [7, 9], None, None),  # the top token is forbidden, but most of the probability is not
+        (0.05, [7, 9], None, 4200),
+        (2, [4200], None, 7),
+        (0, None, 4200, None),
+        (0, None, 9, 4200),
+        (1, None, 4200, 7),
+    ],
+)
+def test_both_samplers_report_where_the_mask_overrules_the_model(temperature, allowed, forced_id, wanted):
+    logits = torch.full((1, NUM_TOKENS), -50.0)
+    logits[0, [4200, 7, 9]] = torch.tensor([0.4, 0.35, 0.25]).log()
+    sampling = Sampling(temperature, logit_bias={9: 5})  # settings do not count as the model's opinion
+    point = SamplePoint(0, sampling, 0, allowed and Only(allowed, NUM_TOKENS), forced_id=forced_id)
+    for picks in both_picks(logits, [replace(point, reports_overrule=True)]):
+        assert picks[0].wanted_id == wanted
 
 
 def test_greedy_takes_the_lowest_id_among_equals():
