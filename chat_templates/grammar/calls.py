@@ -9,7 +9,7 @@ from chat_templates.formats.markers import Marker
 from decoding.constraints.schema import Schema
 from decoding.constraints.writer import GrammarWriter
 
-# Where a call and a JSON answer may both begin, the greedy lexer loses one unless both split alike.
+# Where a call and a JSON answer may both begin, the greedy lexer drops one unless both use the same lexemes.
 _JSON_LEXEME = re.compile(r'"\w+"(?:: )?|,?\s+|.')
 
 
@@ -17,23 +17,24 @@ class CallGrammar:
     """Expressions for calls to some tools, in one grammar."""
 
     def __init__(
-        self, calls: BoundFormat, writer: GrammarWriter, schemas: Mapping[str, Schema], is_parallel: bool
+        self, bound_format: BoundFormat, writer: GrammarWriter, schemas: Mapping[str, Schema], is_parallel: bool
     ) -> None:
-        self._calls = calls
+        self._format = bound_format
         self._writer = writer
         self._is_parallel = is_parallel
         self._names = list(schemas)
-        self._tags = [*(opener.text for opener in calls.openers), *(calls.unmarked.openers if calls.unmarked else ())]
-        values = {n: {name: writer.value(schema, n) for name, schema in schemas.items()} for n in calls.notations}
-        self._rests = {form: self._rest(form, values[form.syntax.notation]) for form in calls.format.forms}
+        unmarked_openers = bound_format.unmarked.openers if bound_format.unmarked else ()
+        self._tags = [*(opener.text for opener in bound_format.openers), *unmarked_openers]
+        values = {n: {name: writer.value(s, n) for name, s in schemas.items()} for n in bound_format.notations}
+        self._rests = {form: self._rest(form, values[form.syntax.notation]) for form in bound_format.format.forms}
 
     def alone(self) -> str:
         """One call, or one list of calls, with no text before it."""
         writer = self._writer
         options = [
-            f"{opener.write(writer)} {self._after(opener, may_be_empty=False)}" for opener in self._calls.openers
+            f"{opener.write(writer)} {self._after(opener, may_be_empty=False)}" for opener in self._format.openers
         ]
-        if form := self._calls.unmarked:
+        if form := self._format.unmarked:
             openers = " | ".join(" ".join(map(writer.literal, _JSON_LEXEME.findall(text))) for text in form.openers)
             options.append(f"({openers}) {self._rests[form]}")
         return writer.group(" | ".join(options))
@@ -41,8 +42,8 @@ class CallGrammar:
     def among_text(self) -> str:
         """Free text, with calls anywhere in it. After a call that must be the only one, nothing."""
         call, text = self._text_and_call(bad_starts=[])
-        if form := self._calls.unmarked:
-            # An opener with no declared name behind it was only text, which goes on.
+        if form := self._format.unmarked:
+            # An opener that no declared name follows is plain text, and the text continues.
             names = [form.name.format(name) for name in self._names]
             first, later = (self._writer.text_through(form.openers, self._tags, starts) for starts in ([], names))
             opened = f"{first} {later}*"
@@ -55,7 +56,7 @@ class CallGrammar:
         writer, tags = self._writer, self._tags
         text = writer.text_without(tags, bad_starts)
         options = []
-        for opener in self._calls.openers:
+        for opener in self._format.openers:
             if opener.token_id is None:
                 lead = writer.text_through([opener.text], tags, bad_starts)
             else:
@@ -79,7 +80,7 @@ class CallGrammar:
     def _one_of(self, spellings: Spellings) -> str:
         writer = self._writer
         options = [
-            " ".join(writer.regex(CALL_ID_PATTERN) if p is None else p.write(writer) for p in self._calls.pieces(text))
+            " ".join(writer.regex(CALL_ID_PATTERN) if p is None else p.write(writer) for p in self._format.pieces(text))
             for text in spellings
         ]
         return writer.group(" | ".join(options)) if len(options) > 1 else "".join(options)

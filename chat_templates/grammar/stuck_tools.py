@@ -8,9 +8,9 @@ from chat_templates.request import Message, decode_arguments
 
 
 def stuck_tools(messages: tuple[Message, ...], max_repeats: int) -> set[str]:
-    """The tools of which the history ends in this many equal calls with equal results."""
+    """The tools that the history's last rounds called `max_repeats` times with equal arguments and results."""
     results: dict[str, str] = {}
-    streaks: Counter[tuple[str, str, str | None]] | None = None  # of the calls that every round since has had
+    streaks: Counter[tuple[str, str, str | None]] | None = None  # calls that occur in every round so far
     stuck: set[str] = set()
     for message in itertools.takewhile(lambda m: m.role == "tool" or m.calls, reversed(messages)):
         if message.role == "tool":

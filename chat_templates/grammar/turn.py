@@ -1,6 +1,6 @@
 """One grammar for a whole turn: reasoning, text or an answer, calls, and the end.
 
-Tokens straddle these parts, so a matcher for each part would go wrong at the seams.
+A token can span two of these sections, so a matcher for each section would go wrong at the boundaries.
 """
 
 import hashlib
@@ -38,7 +38,7 @@ class TurnGrammar:
     matcher: Constraint | None  # None leaves the model free
     tool_schemas: dict[str, Schema]  # of the tools that may be called
     answer_schema: Schema | None
-    held_schemas: frozenset[Schema]  # wider in the mask than they are: nothing is sent before the check
+    held_schemas: frozenset[Schema]  # the mask alone does not enforce these, so values wait for the check
     draft_key: str  # equal for turns whose replies are likely to look alike
     schema_notes: tuple[SchemaNote, ...] = ()
 

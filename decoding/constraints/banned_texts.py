@@ -1,4 +1,4 @@
-"""A constraint less some continuations: how a value that failed its check is kept from coming again."""
+"""Bans some continuations of a constraint, so that resampling cannot repeat a value that failed its check."""
 
 from decoding.constraints.constraint import Constraint
 from decoding.vocabulary import Vocabulary
@@ -24,7 +24,7 @@ class BannedTexts:
         self._inner = inner
         self._bans = bans  # what is left of each ban that the text so far still follows
         self._vocabulary = vocabulary
-        self._dead_ends = {} if dead_ends is None else dead_ends  # shared by copies; the bans left name the place
+        self._dead_ends = {} if dead_ends is None else dead_ends  # shared by copies, keyed by the remaining bans
 
     def copy(self) -> "BannedTexts":
         return BannedTexts(self._inner.copy(), self._bans, self._vocabulary, self._dead_ends)
@@ -34,8 +34,8 @@ class BannedTexts:
 
     def mask(self) -> bytes:
         mask = bytearray(self._inner.mask())
-        suspects = [token_id for ban in self._bans for token_id in self._vocabulary.overlapping(ban)]
-        for token_id in [*suspects, *self._vocabulary.end_ids]:
+        candidates = [token_id for ban in self._bans for token_id in self._vocabulary.overlapping(ban)]
+        for token_id in [*candidates, *self._vocabulary.end_ids]:
             if mask[token_id // 8] >> token_id % 8 & 1 and self._is_banned(token_id):
                 mask[token_id // 8] ^= 1 << token_id % 8
         return bytes(mask)
@@ -65,9 +65,11 @@ class BannedTexts:
         return self._dead_ends.get(self._bans, False)
 
     def _has_exit(self) -> bool:
-        # More tokens than follow a ban: one of them leaves it. This keeps long strings from deep recursion.
-        num_suspects = sum(len(self._vocabulary.overlapping(ban)) for ban in self._bans) + len(self._vocabulary.end_ids)
-        return int.from_bytes(self._inner.mask()).bit_count() > num_suspects or any(self.mask())
+        # If more tokens are allowed than overlap a ban, one of them is safe. This avoids deep recursion in strings.
+        num_candidates = sum(len(self._vocabulary.overlapping(ban)) for ban in self._bans) + len(
+            self._vocabulary.end_ids
+        )
+        return int.from_bytes(self._inner.mask()).bit_count() > num_candidates or any(self.mask())
 
     def _is_banned(self, token_id: int) -> bool:
         if token_id in self._vocabulary.end_ids:
@@ -77,6 +79,6 @@ class BannedTexts:
         return b"" in ahead._bans or ahead.is_dead_end
 
     def _follow(self, token_ids: list[int]) -> None:
-        """A ban that the tokens complete is left empty."""
+        """Cut the tokens' text off each ban, and drop the bans that it diverges from. A completed ban is empty."""
         text = b"".join(self._vocabulary.spell(token_id) for token_id in token_ids)
         self._bans = frozenset(ban[len(text) :] for ban in self._bans if ban[: len(text)] == text[: len(ban)])

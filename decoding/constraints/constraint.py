@@ -20,7 +20,7 @@ class Constraint(Protocol):
     def consume(self, token_ids: list[int]) -> None: ...
 
     def jump_forward(self) -> list[int]:
-        """Consume and return the tokens that must come next. A tail that could merge with more text stays."""
+        """Consume and return the tokens that must come next. Bytes that may merge with later text are left."""
 
     @property
     def is_finished(self) -> bool:

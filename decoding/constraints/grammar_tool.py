@@ -15,7 +15,7 @@ _CHARACTER = re.compile(rb"\\u[dD][89abAB]..\\u....|\\u....|\\.|[^\x80-\xbf][\x8
 
 
 class GrammarToolSchema(Schema):
-    """An object with the one string `input`. No mask reaches through JSON's escapes: the check has the grammar."""
+    """An object with the one string `input`. Only the final check applies the grammar: the mask sees escaped JSON."""
 
     def __init__(self, document: dict[str, Any], grammar: str, notations: Iterable[Notation]) -> None:
         super().__init__(document, arguments=True, notations=notations)

@@ -1,4 +1,4 @@
-"""The default mask engine: llguidance, which builds each mask when it is asked for."""
+"""Writes a turn's grammar in Lark, for llguidance."""
 
 from collections.abc import Sequence
 
@@ -69,10 +69,10 @@ def _one_of(texts: Sequence[str]) -> str:
 
 
 def _untagged(tags: Sequence[str]) -> str:
-    """Text that is split wherever a tag could begin, and of which no piece goes on as one.
+    """Text that holds none of the tags: it is split at each tag's first character, and no piece may spell a tag.
 
-    Behind a plain repetition, and with no lazy lexeme beside it, llguidance admits the vocabulary's slices
-    whole. That makes a mask 15 times as fast.
+    In this form (a plain repetition, no lazy lexeme) llguidance can allow whole precomputed slices of the
+    vocabulary at once, which makes a mask 15 times as fast.
     """
     firsts = {tag[0] for tag in tags}
     assert firsts.isdisjoint("".join(tag[1:] for tag in tags)), "no tag may begin within another"

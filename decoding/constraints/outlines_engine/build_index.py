@@ -1,6 +1,6 @@
 """Builds an Outlines index, in a process of its own: a build cannot be interrupted, and may not end.
 
-Run as a module. It reads a pickled order from standard input, and writes the index or an error's text.
+Run as a module. It reads pickled arguments from standard input, and writes the index or an error's text.
 """
 
 import json

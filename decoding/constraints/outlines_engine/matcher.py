@@ -10,15 +10,15 @@ _NUM_RECENT_TOKENS = 4
 
 
 class IndexTables:
-    """An index, with what has been worked out about its states. End tokens are ordinary tokens in it."""
+    """An index, with cached masks and next tokens for its states. End tokens are ordinary tokens in it."""
 
     def __init__(self, index: Index, vocabulary: Vocabulary) -> None:
         self.index = index
         self.vocabulary = vocabulary
         self._masks: dict[int, bytes] = {}
-        self._first_bytes: dict[int, list[int]] = {}
+        self._next_ids: dict[int, list[int]] = {}
         controls = set(vocabulary.control_ids.values()) | vocabulary.end_ids
-        # Every way on from a state begins with one of these.
+        # Single bytes and control tokens: every continuation begins with one of these.
         self._smallest_ids = [i for i, text in enumerate(vocabulary.token_bytes) if len(text) == 1 or i in controls]
         self.control_ids = controls
 
@@ -29,12 +29,12 @@ class IndexTables:
             self._masks[state] = np.packbits(is_allowed, bitorder="little").tobytes()
         return self._masks[state]
 
-    def ways_on(self, state: int) -> list[int]:
+    def next_ids(self, state: int) -> list[int]:
         """The single bytes and control tokens that may come next."""
-        if state not in self._first_bytes:
+        if state not in self._next_ids:
             step = self.index.get_next_state
-            self._first_bytes[state] = [i for i in self._smallest_ids if step(state, i) is not None]
-        return self._first_bytes[state]
+            self._next_ids[state] = [i for i in self._smallest_ids if step(state, i) is not None]
+        return self._next_ids[state]
 
 
 class IndexMatcher:
@@ -64,17 +64,17 @@ class IndexMatcher:
     def jump_forward(self) -> list[int]:
         tables, vocabulary = self._tables, self._tables.vocabulary
         state, text = self._state, bytearray()
-        while len(ways := tables.ways_on(state)) == 1 and ways[0] not in tables.control_ids:
-            text += vocabulary.token_bytes[ways[0]]
-            state = tables.index.get_next_state(state, ways[0])
+        while len(next_ids := tables.next_ids(state)) == 1 and next_ids[0] not in tables.control_ids:
+            text += vocabulary.token_bytes[next_ids[0]]
+            state = tables.index.get_next_state(state, next_ids[0])
         forced = vocabulary.grammar_tokenizer.tokenize_partial(bytes(text), self._recent_ids)[0] if text else []
         self.consume(forced)
-        ways = tables.ways_on(self._state)
-        if len(ways) == 1 and ways[0] in tables.control_ids and not self.is_finished:
-            self.consume(ways)
-            return forced + ways + self.jump_forward()
+        next_ids = tables.next_ids(self._state)
+        if len(next_ids) == 1 and next_ids[0] in tables.control_ids and not self.is_finished:
+            self.consume(next_ids)
+            return forced + next_ids + self.jump_forward()
         return forced
 
     @property
     def is_finished(self) -> bool:
-        return self._tables.vocabulary.end_ids.issuperset(self._tables.ways_on(self._state))
+        return self._tables.vocabulary.end_ids.issuperset(self._tables.next_ids(self._state))

@@ -26,7 +26,7 @@ class OutlinesWriter:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self._schemas: dict[str, Any] = {}  # by placeholder: expanding one may not end either
+        self._schemas: dict[str, Any] = {}  # by placeholder; expanded in the worker, as that too can hang
         self._spellings = dict.fromkeys(vocabulary.end_ids, "\0end;")
 
     def literal(self, text: str) -> str:
@@ -41,7 +41,7 @@ class OutlinesWriter:
     def text_without(self, tags: Sequence[str], bad_starts: Sequence[str] = ()) -> str:
         tag, *others = tags
         assert not others and not bad_starts, "only for call formats that are `is_plain_json`"
-        # A tag's first character does not come again in it. So split the text there, and let no piece go on as the tag.
+        # A tag's first character occurs only once in it. So split the text there, and let no piece spell the tag.
         first, piece = _escape(tag[0]), ""
         for char in map(_escape, reversed(tag[1:])):
             piece = rf"(?:[^\x00{first}{char}][^\x00{first}]*{f'|{char}{piece}' if piece else ''})?"
@@ -74,11 +74,11 @@ class OutlinesWriter:
         vocabulary = self._vocabulary
         # The index keeps only the first alternative that matches. With the end spelled out, none begins another.
         regex = f"(?x){self.group(start)}{self.token(min(vocabulary.end_ids))}"
-        order = (regex, self._schemas, self._token_ids(), vocabulary.grammar_tokenizer.vocab_size)
+        arguments = (regex, self._schemas, self._token_ids(), vocabulary.grammar_tokenizer.vocab_size)
         try:
             run = subprocess.run(
                 [sys.executable, "-P", build_index.__file__],
-                input=pickle.dumps(order),
+                input=pickle.dumps(arguments),
                 capture_output=True,
                 timeout=MAX_COMPILE_S,
                 check=True,
