@@ -19,9 +19,11 @@ from chat_templates.grammar.calls import CallGrammar
 from chat_templates.grammar.stuck_tools import stuck_tools
 from chat_templates.request import JsonAnswer, PatternAnswer, RequestError, SchemaNote, Tool, ToolChoice, TurnRequest
 from decoding.constraints.constraint import Constraint, GrammarError
+from decoding.constraints.engines import MatcherCache
 from decoding.constraints.grammar_tool import GrammarToolSchema
 from decoding.constraints.schema import Schema, SchemaError
 from decoding.constraints.schema.notation import Notation
+from decoding.constraints.spec import ConstraintSpec
 from decoding.constraints.writer import GrammarWriter
 
 logger = logging.getLogger(__name__)
@@ -41,6 +43,7 @@ class TurnGrammar:
     held_schemas: frozenset[Schema]  # the mask alone does not enforce these, so values wait for the check
     draft_key: str  # equal for turns whose replies are likely to look alike
     schema_notes: tuple[SchemaNote, ...] = ()
+    spec: ConstraintSpec | None = None  # the matcher as plain data
 
 
 class GrammarCompiler:
@@ -51,6 +54,7 @@ class GrammarCompiler:
         self._new_writer = new_writer
         self._cache: OrderedDict[tuple[Any, ...], TurnGrammar] = OrderedDict()
         self._lock = threading.Lock()
+        self._matchers = MatcherCache(new_writer().vocabulary)
 
     def compile(self, request: TurnRequest, thinking: Thinking | None, cache_scope: str = "") -> TurnGrammar:
         # As JSON, which keeps the order of keys and tells true from 1.
@@ -62,14 +66,16 @@ class GrammarCompiler:
             if key in self._cache:
                 self._cache.move_to_end(key)
                 return self._cache[key]
-        grammar = self._compile(request, thinking, draft_key)
+        grammar = self._compile(request, thinking, draft_key, cache_scope)
         with self._lock:
             self._cache[key] = grammar
             if len(self._cache) > _MAX_CACHED_GRAMMARS:
                 self._cache.popitem(last=False)
         return grammar
 
-    def _compile(self, request: TurnRequest, thinking: Thinking | None, draft_key: str) -> TurnGrammar:
+    def _compile(
+        self, request: TurnRequest, thinking: Thinking | None, draft_key: str, cache_scope: str
+    ) -> TurnGrammar:
         tool_schemas = _callable_tools(request, self._calls.notations)
         if not request.tools and request.answer is None:
             return TurnGrammar(None, {}, None, frozenset(), draft_key)
@@ -93,12 +99,13 @@ class GrammarCompiler:
                 body = (
                     f"{thought} {body}" if thinking.is_open else f"({thinking.opener.write(writer)} {thought})? {body}"
                 )
-            matcher = writer.compile(body)
+            spec = writer.spec(body)
+            matcher = self._matchers.get(spec, cache_scope)
         except GrammarError as error:
             message = f"The constraint does not compile: {error}"
             raise RequestError(message, "tools" if tool_schemas else "answer") from None
         held = frozenset(schema for schema in schemas if not writer.enforces(schema))
-        return TurnGrammar(matcher, tool_schemas, answer_schema, held, draft_key)
+        return TurnGrammar(matcher, tool_schemas, answer_schema, held, draft_key, spec=spec)
 
     def _body(self, writer: GrammarWriter, choice: ToolChoice, schemas: dict[str, Schema], answer: str | None) -> str:
         if not schemas:

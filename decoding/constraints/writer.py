@@ -6,10 +6,14 @@ from typing import Protocol
 from decoding.constraints.constraint import Constraint
 from decoding.constraints.schema import Schema
 from decoding.constraints.schema.notation import JSON, Notation
+from decoding.constraints.spec import ConstraintSpec
+from decoding.vocabulary import Vocabulary
 
 
 class GrammarWriter(Protocol):
     """Writes one grammar. Expressions combine with spaces, parentheses, `|`, `?`, `*` and `+`."""
+
+    vocabulary: Vocabulary
 
     def literal(self, text: str) -> str: ...
 
@@ -34,4 +38,8 @@ class GrammarWriter(Protocol):
     def enforces(self, schema: Schema) -> bool:
         """Whether the mask alone keeps a value valid, so that it may be sent before it is checked."""
 
-    def compile(self, start: str) -> Constraint: ...
+    def spec(self, start: str) -> ConstraintSpec:
+        """The finished grammar, for `MatcherCache`."""
+
+    def compile(self, start: str) -> Constraint:
+        """The finished grammar's matcher, past every cache."""

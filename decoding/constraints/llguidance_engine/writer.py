@@ -11,6 +11,7 @@ from decoding.constraints.lark import LarkBuilder
 from decoding.constraints.llguidance_engine.matcher import Matcher
 from decoding.constraints.schema import Schema
 from decoding.constraints.schema.notation import JSON, Notation
+from decoding.constraints.spec import ConstraintSpec
 from decoding.vocabulary import Vocabulary
 
 _ANY_TEXT = "/(?s:.*)/"
@@ -18,7 +19,7 @@ _ANY_TEXT = "/(?s:.*)/"
 
 class GuidanceWriter:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
+        self.vocabulary = vocabulary
         self._builder = LarkBuilder()
 
     def literal(self, text: str) -> str:
@@ -47,14 +48,17 @@ class GuidanceWriter:
 
     def context_free(self, grammar: str) -> str:
         text = as_lark(grammar)
-        Matcher.compile(text, self._vocabulary)  # alone first, so that an error has the user's line numbers
+        Matcher.compile(text, self.vocabulary)  # alone first, so that an error has the user's line numbers
         return self._builder.rule(f"%lark {{\n{text}\n}}")
 
     def enforces(self, schema: Schema) -> bool:
         return not schema.needs_check
 
+    def spec(self, start: str) -> ConstraintSpec:
+        return ConstraintSpec.of("llguidance", self._builder.build(start).encode())
+
     def compile(self, start: str) -> Matcher:
-        return Matcher.compile(self._builder.build(start), self._vocabulary)
+        return Matcher.compile(self._builder.build(start), self.vocabulary)
 
 
 def as_lark(grammar: str) -> str:

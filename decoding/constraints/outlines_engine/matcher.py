@@ -1,5 +1,7 @@
 """A position in an Outlines index."""
 
+import pickle
+
 import numpy as np
 from outlines_core import Index
 
@@ -42,6 +44,11 @@ class IndexMatcher:
         self._tables = tables
         self._state = state
         self._recent_ids = recent_ids  # since the last control token: they decide how forced text is split
+
+    @classmethod
+    def load(cls, source: bytes, vocabulary: Vocabulary) -> "IndexMatcher":
+        index = pickle.loads(source)
+        return cls(IndexTables(index, vocabulary), index.get_initial_state(), [])
 
     def copy(self) -> "IndexMatcher":
         return IndexMatcher(self._tables, self._state, self._recent_ids)

@@ -12,9 +12,10 @@ from llguidance import regex_to_lark
 
 from decoding.constraints.constraint import GrammarError
 from decoding.constraints.outlines_engine import build_index
-from decoding.constraints.outlines_engine.matcher import IndexMatcher, IndexTables
+from decoding.constraints.outlines_engine.matcher import IndexMatcher
 from decoding.constraints.schema import Schema
 from decoding.constraints.schema.notation import JSON, Notation
+from decoding.constraints.spec import ConstraintSpec
 from decoding.vocabulary import Vocabulary
 
 MAX_COMPILE_S = 10
@@ -25,7 +26,7 @@ class OutlinesWriter:
     """The expression is in verbose mode, where spaces only separate. A control token is spelled NUL, id, `;`."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
+        self.vocabulary = vocabulary
         self._schemas: dict[str, Any] = {}  # by placeholder; expanded in the worker, as that too can hang
         self._spellings = dict.fromkeys(vocabulary.end_ids, "\0end;")
 
@@ -71,7 +72,10 @@ class OutlinesWriter:
         return False  # Outlines skips the keywords that it does not know, and does not say which
 
     def compile(self, start: str) -> IndexMatcher:
-        vocabulary = self._vocabulary
+        return IndexMatcher.load(self.spec(start).source, self.vocabulary)
+
+    def spec(self, start: str) -> ConstraintSpec:
+        vocabulary = self.vocabulary
         # The index keeps only the first alternative that matches. With the end spelled out, none begins another.
         regex = f"(?x){self.group(start)}{self.token(min(vocabulary.end_ids))}"
         arguments = (regex, self._schemas, self._token_ids(), vocabulary.grammar_tokenizer.vocab_size)
@@ -90,12 +94,12 @@ class OutlinesWriter:
         index = pickle.loads(run.stdout)
         if isinstance(index, str):
             raise GrammarError(f"Outlines refuses this: {index}")
-        return IndexMatcher(IndexTables(index, vocabulary), index.get_initial_state(), [])
+        return ConstraintSpec.of("outlines", run.stdout)
 
     def _token_ids(self) -> dict[bytes, list[int]]:
         token_ids: dict[bytes, list[int]] = {}
-        control_ids = set(self._vocabulary.control_ids.values())
-        for token_id, text in enumerate(self._vocabulary.token_bytes):
+        control_ids = set(self.vocabulary.control_ids.values())
+        for token_id, text in enumerate(self.vocabulary.token_bytes):
             if token_id in self._spellings:
                 token_ids.setdefault(self._spellings[token_id].encode(), []).append(token_id)
             elif text and b"\0" not in text and token_id not in control_ids:
