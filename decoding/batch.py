@@ -8,7 +8,7 @@ from decoding.sampling import Logprobs, Sampling
 
 
 class DeviceLostError(Exception):
-    """No step can run any more."""
+    """The device has failed for good, so no step can run any more."""
 
 
 class TokenFilter(Protocol):

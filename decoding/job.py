@@ -10,7 +10,7 @@ FinishReason = Literal["stop", "length"]
 
 
 class Origin(NamedTuple):
-    """How a token came about. A drafted one was sampled too, but had been guessed, and so saved a step."""
+    """How a token came about: sampled, forced by jump-forward, or sampled and equal to its speculative draft."""
 
     kind: Literal["sampled", "forced", "drafted"]
     step: int  # how many steps had picked tokens for the job by then

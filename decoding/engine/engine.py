@@ -1,4 +1,4 @@
-"""The step: schedule, draft, run the model, keep what holds."""
+"""The engine's step: schedule, draft, run the model, and verify the drafts."""
 
 import contextlib
 import logging
@@ -123,7 +123,7 @@ class Engine:
         except DeviceLostError:
             raise
         except Exception as error:
-            self.pool.clear_cache()  # it lists pages that this step should have filled
+            self.pool.clear_cache()  # the prefix cache lists pages that this step failed to fill
             if len(sequence_steps) == 1:
                 self._fail(sequence_steps[0].sequence.job_id, error)
             else:
@@ -153,7 +153,7 @@ class Engine:
                 self.cancel(output.job_id)
 
     def _fail(self, job_id: int, error: Exception) -> None:
-        if not isinstance(error, GrammarError):  # that is the client's, and its request's log line names it
+        if not isinstance(error, GrammarError):  # the client's fault, which the request's log line reports
             logger.error("A reply failed", exc_info=error)
         self.cancel(job_id)
         self._outputs.append(Output(job_id, error=error))

@@ -1,16 +1,16 @@
-"""Hands out KV pages, and keeps filled ones findable by the tokens that led to them."""
+"""The paged KV cache: allocates pages, and keeps full ones in a prefix cache."""
 
-import copy
 import heapq
 import itertools
 from array import array
 from collections import OrderedDict
 from dataclasses import dataclass, field
-from typing import Any
+
+from decoding.engine.states import State, StateSnapshots
 
 # The serial number of the prefix before a page, and the page's tokens. Serial numbers are never reused,
 # so a key names one exact prefix: there is no hash to collide.
-# Before the first page stands the name of the scope instead.
+# The first page has the cache scope in place of a serial number.
 _Serial = int | str
 _Key = tuple[_Serial, tuple[int, ...]]
 
@@ -20,25 +20,21 @@ class PageTable:
     """The pages of one sequence, in order."""
 
     page_ids: array = field(default_factory=lambda: array("i"))  # type: ignore[type-arg]
-    num_published: int = 0
+    num_published: int = 0  # leading pages that are in the prefix cache
     serial: _Serial = ""  # of the prefix that the published pages hold
-    state: dict[str, Any] = field(default_factory=dict)  # of recurrent layers, after the computed tokens
-    num_shared_tokens: int = 0  # that the cache knew when the table was opened, with a snapshot or without
+    state: State = field(default_factory=dict)  # of recurrent layers, after the computed tokens
+    num_shared_tokens: int = 0  # the prefix cache's hit, before it was cut back to a state snapshot
 
 
 class PagePool:
-    """Each page is either free, held by tables, or idle: held by none but still in the prefix cache.
-
-    A recurrent state cannot be cut back as pages can. Such a model reuses a prefix only up to a snapshot of it.
-    """
+    """Each page is either free, held by tables, or idle: held by none but still in the prefix cache."""
 
     def __init__(
         self, num_pages: int, page_size: int, caches_prefixes: bool = True, max_snapshots: int | None = None
     ) -> None:
         self.num_pages = num_pages
         self.needs_snapshots = caches_prefixes and max_snapshots is not None
-        self._max_snapshots = max_snapshots or 0
-        self._snapshots: OrderedDict[_Serial, dict[str, Any]] = OrderedDict()  # least recently used first
+        self._snapshots = StateSnapshots(max_snapshots or 0)
         self.page_size = page_size
         self._caches_prefixes = caches_prefixes
         self._free = list(range(num_pages))  # a heap: lowest first keeps a sequence's pages adjacent
@@ -71,9 +67,7 @@ class PagePool:
         if self._num_missing(table, len(token_ids)) > self.num_available - num_idle_reused:
             return None
         if table.serial in self._snapshots:
-            self._snapshots.move_to_end(table.serial)
-            if (state := _copy(self._snapshots[table.serial])) is None:
-                self._snapshots.clear()
+            if (state := self._snapshots.restore(table.serial)) is None:
                 return self.open(token_ids, max_reused, cache_scope)
             table.state = state
         for page_id in table.page_ids:
@@ -84,10 +78,7 @@ class PagePool:
 
     def take_snapshot(self, table: PageTable) -> None:
         """The table's state must stand just after its published pages."""
-        if (state := _copy(table.state)) is not None:
-            self._snapshots[table.serial] = state
-        if len(self._snapshots) > self._max_snapshots:
-            self._snapshots.popitem(last=False)
+        self._snapshots.save(table.serial, table.state)
 
     def capacity(self, table: PageTable) -> int:
         return len(table.page_ids) * self.page_size
@@ -106,7 +97,7 @@ class PagePool:
         return True
 
     def shrink(self, table: PageTable, num_tokens: int) -> None:
-        """Give back the pages past this many tokens. Last first, so that eviction spares shared openings."""
+        """Give back the pages past this many tokens. Last first, so that shared prefixes are evicted last."""
         for _ in range(-self._num_missing(table, num_tokens)):
             page_id = table.page_ids.pop()
             self._num_holders[page_id] -= 1
@@ -117,7 +108,7 @@ class PagePool:
                     heapq.heappush(self._free, page_id)
 
     def publish(self, table: PageTable, token_ids: list[int], num_tokens: int) -> None:
-        """Let other sequences reuse the whole pages among the first tokens. They are never written again."""
+        """Add the full pages among the first tokens to the prefix cache. They are never written again."""
         size = self.page_size
         while self._caches_prefixes and table.num_published < num_tokens // size:
             start = table.num_published * size
@@ -145,11 +136,3 @@ class PagePool:
 
     def _num_missing(self, table: PageTable, num_tokens: int) -> int:
         return -(-num_tokens // self.page_size) - len(table.page_ids)
-
-
-def _copy(state: dict[str, Any]) -> dict[str, Any] | None:
-    """None if memory has run out, which may cost a snapshot but must not end the engine."""
-    try:
-        return copy.deepcopy(state)
-    except (MemoryError, RuntimeError):  # PyTorch's allocators raise the second
-        return None

@@ -9,13 +9,16 @@ from decoding.engine.sequence import Sequence
 _MIN_SPARE_TOKENS = 96
 # A conversation's next prompt may leave out the last tokens of this one, such as an opened reasoning block.
 _UNSTABLE_TOKENS = 12
+# A prefill of more steps than this shares them with new requests.
 _LONG_PROMPT_STEPS = 2
 # At about this position, a token's attention costs as much as the rest of its work.
 _COSTLY_POSITION = 4096
 
 
 class Scheduler:
-    """First come, first served. When pages run out, the newest sequence gives way and is computed again."""
+    """First come, first served, with chunked prefill. When pages run out, the newest sequence is preempted:
+    it loses its pages, and is recomputed later.
+    """
 
     def __init__(self, pool: PagePool, max_num_seqs: int, max_step_tokens: int) -> None:
         self._pool = pool
@@ -48,7 +51,7 @@ class Scheduler:
         self._make_room()
         budget = self._max_step_tokens
         planned: list[tuple[Sequence, int]] = []
-        # Shortest first: streams keep flowing beside a long prompt.
+        # Fewest tokens first, so that a long prefill does not stall the sequences that decode.
         queue = deque(sorted(self.running, key=lambda s: s.num_needed - s.num_computed))
         self._isolated = {s: length for s, length in self._isolated.items() if len(s.token_ids) == length}
         if self._isolated:
@@ -63,24 +66,26 @@ class Scheduler:
             planned.append((sequence, stop))
             # Published before they are computed, so that requests which arrive together share one prefill.
             self._pool.publish(sequence.table, sequence.token_ids, stop)
-        if not planned:  # no suspect has room until the others have run
+        if not planned:  # the isolated sequences get no pages until the others have run
             self._isolated.clear()
         return planned
 
     def snapshot_positions(self, sequence: Sequence) -> tuple[int, ...]:
-        """Where the prompt leaves a known one, as others will too, and where its next turn will go on from."""
+        """Where to save the recurrent state: at the end of the prefix cache's hit, as other prompts are likely to
+        branch off there too, and near the prompt's end, where the conversation's next turn goes on.
+        """
         if not self._pool.needs_snapshots:
             return ()
         stable = sequence.num_prompt_tokens - _UNSTABLE_TOKENS
         return sequence.table.num_shared_tokens, stable - stable % self._pool.page_size
 
     def _stop(self, sequence: Sequence, budget: int, is_first: bool, is_last: bool) -> int:
-        """How far a sequence gets in a step that has `budget` tokens left."""
+        """Where the sequence's chunk ends, in a step that has `budget` tokens left."""
         start = sequence.num_computed
         is_long = sequence.num_needed - start > _LONG_PROMPT_STEPS * self._max_step_tokens
-        # A long prompt leaves half of the step to a newcomer that has nothing to gain by waiting for it.
+        # A long prefill leaves half of the step to a waiting request, unless that shares its prefix.
         share = -(-budget // 2) if is_long and is_last and self._may_overtake(sequence) else budget
-        if not is_first and start > _COSTLY_POSITION:  # or others would wait ever longer for each step
+        if not is_first and start > _COSTLY_POSITION:  # keeps the step's time level as the context grows
             share = min(share, -(-self._max_step_tokens * _COSTLY_POSITION // start))
         snapshots = [at for at in self.snapshot_positions(sequence) if at > start]
         return min(sequence.num_needed, start + share, *snapshots)
@@ -113,6 +118,7 @@ class Scheduler:
         self.num_preemptions += 1
 
     def _may_overtake(self, running: Sequence) -> bool:
+        """Whether the first waiting sequence fits, and would reuse nothing that this prefill has yet to compute."""
         if not self.waiting or len(self.running) >= self._max_num_seqs:
             return False
         start, size = running.table.num_published * self._pool.page_size, self._pool.page_size

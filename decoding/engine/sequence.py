@@ -52,7 +52,7 @@ class Sequence:
         return self.unscored_positions[-1] if self.finish_reason else len(self.token_ids)
 
     def advance(self, matcher: Constraint | None, given: list[int], position: int, is_picked: bool = True) -> Advance:
-        """What follows from writing the given tokens at this position. Drafts and real picks both use this."""
+        """Write the given tokens at this position, and jump forward. Drafts and real picks both use this."""
         token_ids = given
         has_ended = bool(given) and given[-1] in self.end_ids
         if matcher is None:

@@ -48,7 +48,7 @@ class SequenceStep:
         return len(token_ids)
 
     def verify(self, picks: Picks, guesser: NgramGuesser | None) -> Output | None:
-        """Follow the picks for as long as they equal the guesses. That is exact at any temperature."""
+        """Accept drafted tokens for as long as they equal the picks. That is exact at any temperature."""
         sequence = self.sequence
         sequence.num_steps += bool(self._points)
         sequence.num_computed = self.stop + len(self._drafted_ids)

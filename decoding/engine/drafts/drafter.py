@@ -1,4 +1,4 @@
-"""Looks ahead of a sequence: a guess, the forced tokens behind it, the next guess, and so on."""
+"""Builds a sequence's draft: a guess, the jump-forward tokens behind it, the next guess, and so on."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ _STEPS_SAVED = 0.5
 
 @dataclass(slots=True)
 class DraftPoint:
-    """A position at which the model picks. The pick alone decides: a guess only prepares the next fork."""
+    """A position at which the model picks. The pick alone decides: a guess only lets the step go on past it."""
 
     position: int
     matcher: Constraint | None
@@ -24,7 +24,7 @@ class DraftPoint:
 def draft(
     sequence: Sequence, guesser: NgramGuesser, max_tokens: int, step_cost: float
 ) -> tuple[list[DraftPoint], list[int]]:
-    """The forks of the sequence's next step, and the drafted tokens between the first and the last.
+    """The draft points of the sequence's next step, and the drafted tokens between the first and the last.
 
     `step_cost` is this sequence's share of a step's fixed cost, in tokens. The draft ends where the
     tokens likely to be wasted cost more than the steps likely to be saved.

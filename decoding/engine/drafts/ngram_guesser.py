@@ -18,13 +18,13 @@ _SURE = 0.85  # once a guess is this likely, no other source is asked, and being
 _COPY_LENGTHS = (2, 3, 5, 8, 12, 20, 32)
 _COPY_REACH = 32768
 
-_Places = tuple[tuple[Counts, Hashable], ...]
+_Lookups = tuple[tuple[Counts, Hashable], ...]
 
 
 class Guess(NamedTuple):
     chance: float
     token_id: int
-    kind: Hashable  # guesses of one kind share a record of how often they were right
+    kind: Hashable  # guesses of one kind share a measured hit rate
 
 
 class Context(NamedTuple):
@@ -32,7 +32,7 @@ class Context(NamedTuple):
 
     recent_ids: tuple[int, ...]
     recent_text: bytes
-    # The last move that had forced tokens: in a call, mostly the key whose value is being written.
+    # The last pick that was followed by jump-forward tokens, with those: in a call, mostly the key whose value is being written.
     # It tells which key comes next, however long the value was.
     last_jump: tuple[int, ...]
 
@@ -41,7 +41,7 @@ class NgramGuesser:
     def __init__(self, tables: NgramTables, sequence: Sequence) -> None:
         self._tables = tables
         self._counts = tables.counts((sequence.job.cache_scope, sequence.job.draft_key))
-        self._general_counts = tables.counts(sequence.job.cache_scope)  # of all topics: what a new catalog has to go by
+        self._general_counts = tables.counts(sequence.job.cache_scope)  # over all draft keys: for new catalogs
         self._token_ids = sequence.token_ids
         pieces = list(map(tables.token_bytes.__getitem__, sequence.token_ids))
         self._text = bytearray().join(pieces)
@@ -67,12 +67,12 @@ class NgramGuesser:
         return max(filter(None, guesses), key=lambda guess: guess.chance, default=None)
 
     def learn(self, guess: Guess | None, token_ids: list[int]) -> None:
-        """Take in a move that the sequence has made, and the guess for its first token."""
+        """Take in a pick with its jump-forward tokens, and the guess that was made for the pick."""
         if guess is not None:
-            right, total = self._tables.records.get(guess.kind, (0.0, 0.0))
-            self._tables.records[guess.kind] = (right * 0.99 + (guess.token_id == token_ids[0]), total * 0.99 + 1)
+            right, total = self._tables.hit_rates.get(guess.kind, (0.0, 0.0))
+            self._tables.hit_rates[guess.kind] = (right * 0.99 + (guess.token_id == token_ids[0]), total * 0.99 + 1)
         if guess is None or guess.token_id != token_ids[0] or guess.chance <= _SURE:
-            for counts, key in self._places(self.context):
+            for counts, key in self._lookups(self.context):
                 count(counts, key, token_ids[0])
         for token_id in token_ids:
             self._text += self._tables.token_bytes[token_id]
@@ -81,17 +81,17 @@ class NgramGuesser:
 
     def _recall(self, context: Context, matcher: Constraint | None) -> Guess | None:
         """The likeliest legal token. Asking the grammar is slow, so at first it is asked only about the favourite."""
-        places = self._places(context)
-        guess = self._blend(context, places, None)
+        lookups = self._lookups(context)
+        guess = self._blend(context, lookups, None)
         if guess is None or matcher is None or matcher.allows(guess.token_id):
             return guess
-        return self._blend(context, places, functools.cache(matcher.allows))
+        return self._blend(context, lookups, functools.cache(matcher.allows))
 
-    def _blend(self, context: Context, places: _Places, is_legal: Callable[[int], bool] | None) -> Guess | None:
-        """Of what followed this place as each key sees it."""
+    def _blend(self, context: Context, lookups: _Lookups, is_legal: Callable[[int], bool] | None) -> Guess | None:
+        """The likeliest follower over all n-gram orders, interpolated in the manner of Witten and Bell."""
         chances: dict[int, float] = {}
-        left, first_order = 1.0, None  # the probability that more exact keys have not claimed
-        for order, (counts, key) in enumerate(places):
+        left, first_order = 1.0, None  # the probability that more specific keys have not claimed
+        for order, (counts, key) in enumerate(lookups):
             followers = counts.get(key)
             if followers and is_legal:
                 followers = {token_id: times for token_id, times in followers.items() if is_legal(token_id)}
@@ -113,7 +113,10 @@ class NgramGuesser:
         return self._rate(token_id, kind, chances[token_id])
 
     def _copy(self, context: Context, recalled: Guess | None) -> Guess | None:
-        """What followed the longest match of the reply's end. On bytes: a quoted word splits differently."""
+        """Prompt lookup: what followed the longest match of the reply's end.
+
+        It matches bytes, as a word is tokenized differently in quotes.
+        """
         text, end, matched = self._text, len(self._text) - 1, 0
         for length in _COPY_LENGTHS:
             if length > len(context.recent_text):
@@ -137,7 +140,7 @@ class NgramGuesser:
         """From the prompt, where a key or a value begins."""
         text, token_id = context.recent_text, None
         is_value, is_quoted = text.endswith((b": ", b': "', b"[", b'["', b", ")), text.endswith(b'"')
-        is_listed = is_quoted and not matcher.allows(self._tables.stray_id)
+        is_listed = is_quoted and not matcher.allows(self._tables.free_text_id)
         if is_listed:
             token_id = self._words.first_quoted(matcher)
         elif is_value:
@@ -149,8 +152,8 @@ class NgramGuesser:
         is_seconded = None if recalled is None else recalled.token_id == token_id
         return self._rate(token_id, (is_value, is_quoted, is_listed, is_seconded, "prompt"), 0.5)
 
-    def _places(self, context: Context) -> _Places:
-        """Ways to recognise this place in another reply, the most exact first."""
+    def _lookups(self, context: Context) -> _Lookups:
+        """The n-gram keys for this context, each with its table, the most specific first."""
         ids, last_jump, counts, general_counts = (
             context.recent_ids,
             context.last_jump,
@@ -172,5 +175,5 @@ class NgramGuesser:
         )
 
     def _rate(self, token_id: int, kind: Hashable, prior: float) -> Guess:
-        right, total = self._tables.records.get(kind, (0.0, 0.0))
+        right, total = self._tables.hit_rates.get(kind, (0.0, 0.0))
         return Guess((right + 4 * prior) / (total + 4), token_id, kind)

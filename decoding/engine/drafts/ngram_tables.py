@@ -1,4 +1,4 @@
-"""What all replies have taught the guesser. It changes how fast a reply comes, never what it says."""
+"""N-gram counts from earlier replies. They change how fast a reply comes, never what it says."""
 
 import itertools
 from collections import OrderedDict
@@ -8,8 +8,8 @@ import numpy as np
 
 from decoding.vocabulary import Vocabulary
 
-_MAX_TOPICS = 64
-_MAX_CONTEXTS_PER_TOPIC = 8192
+_MAX_DRAFT_KEYS = 64
+_MAX_CONTEXTS_PER_KEY = 8192
 _MAX_FOLLOWERS = 16
 
 # How often each token followed a context.
@@ -24,23 +24,23 @@ class NgramTables:
         self.shapes = [_shape(text) for text in spellings]
         self.ends_in_quote = np.array([text.endswith(b'"') for text in spellings])
         self.begins_word = np.array([text[:1].isalpha() for text in spellings])
-        # Where a grammar allows this, it allows nearly anything.
-        self.stray_id = vocabulary.encode("~")[-1]
-        self.records: dict[Hashable, tuple[float, float]] = {}  # by kind of guess: (right, all)
-        self._topics: OrderedDict[Hashable, Counts] = OrderedDict()
+        # A grammar that allows this token is in a free string, not in a key or an enum.
+        self.free_text_id = vocabulary.encode("~")[-1]
+        self.hit_rates: dict[Hashable, tuple[float, float]] = {}  # by kind of guess: (right, all)
+        self._counts_by_key: OrderedDict[Hashable, Counts] = OrderedDict()
 
     def counts(self, draft_key: Hashable) -> Counts:
-        counts = self._topics[draft_key] = self._topics.pop(draft_key, {})
-        if len(self._topics) > _MAX_TOPICS:
-            self._topics.popitem(last=False)
+        counts = self._counts_by_key[draft_key] = self._counts_by_key.pop(draft_key, {})
+        if len(self._counts_by_key) > _MAX_DRAFT_KEYS:
+            self._counts_by_key.popitem(last=False)
         return counts
 
 
 def count(counts: Counts, context: Hashable, token_id: int) -> None:
-    """The oldest contexts and the rarest followers give way."""
+    """A full table evicts its oldest contexts, and a full context its rarest follower."""
     if (followers := counts.get(context)) is None:
-        if len(counts) >= _MAX_CONTEXTS_PER_TOPIC:
-            for oldest in list(itertools.islice(counts, _MAX_CONTEXTS_PER_TOPIC // 2)):
+        if len(counts) >= _MAX_CONTEXTS_PER_KEY:
+            for oldest in list(itertools.islice(counts, _MAX_CONTEXTS_PER_KEY // 2)):
                 del counts[oldest]
         counts[context] = {token_id: 1}
     elif token_id in followers:
@@ -52,7 +52,7 @@ def count(counts: Counts, context: Hashable, token_id: int) -> None:
 
 
 def _shape(text: bytes) -> bytes:
-    """A token's sort: a capital or small letter, a digit or a sign, with or without a space before it."""
+    """A token's class: a capital or small letter, a digit or a sign, with or without a space before it."""
     space = text[:1] if text[1:] and text[:1] == b" " else b""
     first = text[len(space) :][:1]
     return space + (b"A" if first.isupper() else b"a" if first.islower() else b"0" if first.isdigit() else b".")

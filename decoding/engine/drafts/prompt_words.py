@@ -1,4 +1,4 @@
-"""What a prompt suggests for the places in a call that no earlier reply can foretell: keys, and how values begin."""
+"""Guesses from the prompt for what n-grams of earlier replies cannot predict: keys, and how values begin."""
 
 import re
 from functools import cached_property
@@ -20,7 +20,7 @@ class PromptWords:
         self._tables = tables
 
     def first_quoted(self, matcher: Constraint) -> int | None:
-        """Of the words that the prompt has in quotes, as it has its tools' keys and enums, the first that fits."""
+        """The first word in quotes that the grammar allows. The prompt quotes its tools' keys and enum values."""
         return next(filter(matcher.allows, self._quoted_ids), None)
 
     def next_value(self, is_string: bool, reply: bytes) -> int | None:
