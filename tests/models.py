@@ -8,8 +8,9 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from decoding.engine.engine import Engine, EngineSettings
 from decoding.job import Output
-from decoding.model.layers.fused import ATTENTION_NAME
-from decoding.model.prepare import eager_runner, prepare_model
+from decoding.model.layers.attention_hook import ATTENTION_NAME
+from decoding.model.load import prepare_model, start_runner
+from decoding.model.settings import ModelSettings
 
 GRANITE = "ibm-granite/granite-4.0-350m"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -43,8 +44,12 @@ def prepared(reference, cpu_mode="kernels"):
     return model
 
 
+def cpu_runner(model, num_tokens, pool_bytes):
+    return start_runner(model, num_tokens, ModelSettings("tiny", kv_cache_bytes=pool_bytes)).runner
+
+
 def make_engine(model, vocabulary, pool_bytes=2**23, **settings):
-    return steady_engine(eager_runner(model, vocabulary.num_tokens, pool_bytes), vocabulary, EngineSettings(**settings))
+    return steady_engine(cpu_runner(model, vocabulary.num_tokens, pool_bytes), vocabulary, EngineSettings(**settings))
 
 
 def steady_engine(*arguments):

@@ -18,7 +18,7 @@ from decoding.batch import Batch, Runner, SamplePoint, Segment
 from decoding.engine.engine import Engine, EngineSettings
 from decoding.model.gpu.layers import prepare_for_gpu
 from decoding.model.gpu.start import GpuSettings, start_runner
-from decoding.model.layers.fused import ATTENTION_NAME
+from decoding.model.layers.attention_hook import ATTENTION_NAME
 from decoding.sampling import Sampling
 from decoding.vocabulary import Vocabulary
 

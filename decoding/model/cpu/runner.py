@@ -3,6 +3,7 @@
 from array import array
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,15 +14,16 @@ from decoding.model.cpu.matmul import ADD, GATE, STORE, PackedLinear, Rows
 from decoding.model.cpu.norm_rope import PAGE_SIZE, norm, spread_heads
 from decoding.model.cpu.tiles import TILE_ROWS
 from decoding.model.eager.runner import EagerRunner
-from decoding.model.layers.fused import FusedNorm, LayerShape
+from decoding.model.layers.fused import DenseLayer, FusedNorm
+from decoding.model.layers.kv_cache import LayerShape, find_slots
 
 _NO_WINDOW = 2**40
 
 
 class KernelLayer(nn.Module):
-    def __init__(self, layer: Any, mlp: Any, pack: type[PackedLinear]) -> None:
+    def __init__(self, layer: DenseLayer, pack: type[PackedLinear]) -> None:
         super().__init__()
-        attention = layer.self_attn
+        attention, mlp = layer.attention, layer.mlp
         self.shape = LayerShape(
             attention.layer, attention.num_heads, attention.num_kv_heads, attention.head_dim, torch.bfloat16
         )
@@ -33,11 +35,11 @@ class KernelLayer(nn.Module):
             pack(mlp.gate_up_proj, is_gated=True),
             pack(mlp.down_proj),
         )
-        norms = layer.input_layernorm, layer.post_attention_layernorm, attention.q_norm, attention.k_norm
+        norms = layer.attention_norm, layer.mlp_norm, attention.q_norm, attention.k_norm
         self._gains = [norm.weight.float() for norm in norms if isinstance(norm, FusedNorm)]
         self._gain_addresses = [*(gain.data_ptr() for gain in self._gains), 0, 0][:4]
-        self._epsilon = layer.input_layernorm.epsilon
-        self._scale = getattr(layer, "residual_multiplier", 1.0)
+        self._epsilon = layer.attention_norm.epsilon
+        self._scale = layer.residual_scale
 
     def forward(
         self, hidden_states: Tensor, *, position_embeddings: tuple[Tensor, Tensor] | None, step: "KernelStep", **_: Any
@@ -61,7 +63,7 @@ class KernelLayer(nn.Module):
             to_heads.multiply(normed, heads.address, heads.stride, STORE),
             spread_heads(
                 heads.address, heads.stride, num_tokens, group, num_kv_heads, dim, query_gain, key_gain, cos, sin,
-                step.slots.buffer_info()[0], queries, *pool, self._epsilon,
+                step.slots_address, queries, *pool, self._epsilon,
             ),
             attend(
                 queries, num_tokens * group, group, num_kv_heads, dim, layer.window or _NO_WINDOW, *pool, *step.plan,
@@ -84,18 +86,20 @@ class KernelStep:
         _, num_heads, num_kv_heads, dim, dtype = layer.shape
         self.pools = pools  # each layer's address and number of pages
         self.launches: list[bytes] = []
-        self.slots, self._tiles, self._tables = array("q"), array("q"), array("i")
+        positions, self._tiles, self._tables = array("q"), array("q"), array("i")
         group, longest = num_heads // num_kv_heads, 0
         for segment in segments:
-            first_row, num_rows = len(self.slots) * group, len(segment.token_ids) * group
-            positions = range(segment.start, segment.start + len(segment.token_ids))
-            self.slots.extend(segment.page_ids[at // PAGE_SIZE] * PAGE_SIZE + at % PAGE_SIZE for at in positions)
+            first_row, num_rows = len(positions) * group, len(segment.token_ids) * group
+            stop, table_start = segment.start + len(segment.token_ids), len(self._tables) * PAGE_SIZE
+            positions.extend(range(table_start + segment.start, table_start + stop))
             for row in range(0, num_rows, TILE_ROWS):
                 count = min(num_rows - row, TILE_ROWS)
                 self._tiles.extend((first_row + row, count, segment.start * group + row, len(self._tables)))
             self._tables.extend(segment.page_ids)
-            longest = max(longest, positions.stop)
-        num_tokens, (width, heads_width, gated_width) = len(self.slots), layer.widths
+            longest = max(longest, stop)
+        self._slots = find_slots(np.asarray(self._tables), np.asarray(positions), PAGE_SIZE)
+        self.slots_address = self._slots.ctypes.data
+        num_tokens, (width, heads_width, gated_width) = len(positions), layer.widths
         self.normed, self.heads = Rows(num_tokens, width), Rows(num_tokens, heads_width, torch.float32)
         self.mixed, self.gated = Rows(num_tokens, num_heads * dim), Rows(num_tokens, gated_width)
         self.queries = torch.empty(num_tokens * num_heads + TILE_ROWS, dim, dtype=dtype)

@@ -13,21 +13,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from decoding.batch import Segment
+from decoding.model.layers.attention_hook import AttentionLayer
+from decoding.model.layers.kv_cache import find_slots
 
 # A shorter run is cheaper to gather than to give a kernel call of its own.
 _MIN_RUN_TOKENS = 96
 # Where no fused kernel fits, all scores of a run are in memory at once.
 _MAX_RUN_TOKENS = 8192
-
-
-@dataclass(frozen=True, slots=True)
-class AttentionLayer:
-    """What one layer's attention does, apart from its tensors."""
-
-    index: int
-    scale: float
-    window: int | None = None  # a query sees this many positions, its own included
-    softcap: float | None = None
 
 
 class _Run(NamedTuple):
@@ -89,8 +81,7 @@ class PagedAttention:
 
 def _slots(segment: Segment, page_size: int) -> NDArray[np.int64]:
     """The pool slot of each position, up to the segment's end."""
-    first_slots = np.array(segment.page_ids, dtype=np.int64)[:, None] * page_size
-    return (first_slots + np.arange(page_size)).ravel()[: segment.start + len(segment.token_ids)]
+    return find_slots(np.array(segment.page_ids), np.arange(segment.start + len(segment.token_ids)), page_size)
 
 
 def _plan_reads(slots: NDArray[np.int64], start: int, window: int, group: int, device: torch.device) -> _ReadPlan:

@@ -8,33 +8,26 @@ from decoding.batch import Batch, Picks, Segment
 from decoding.model.devices import wait_for
 from decoding.model.eager.attention import PagedAttention
 from decoding.model.eager.sampler import HostPicks
-from decoding.model.layers.fused import LayerShape, forward, probe_layers
+from decoding.model.layers.attention_hook import forward
+from decoding.model.layers.kv_cache import LayerShape, count_pages, probe_layers
 from decoding.model.layers.recurrent import state_bytes
-from decoding.model.memory import available_bytes, gibibytes
-
-_MAX_DEFAULT_POOL_BYTES = 8 * 2**30
 
 
 class EagerRunner:
     # Small, as the prefix cache reuses only whole pages, and on a CPU each recomputed token costs milliseconds.
     page_size = 4
-    # The size of a prefill chunk: it keeps the cores busy, yet streams do not stall behind a prompt.
-    default_step_tokens = 256
 
-    def __init__(self, model: Any, num_tokens: int, pool_bytes: int | None = None) -> None:
-        """`num_tokens` is the tokenizer's length: logits past it are padding. A GPU needs `pool_bytes`."""
+    def __init__(self, model: Any, num_tokens: int, pool_bytes: int) -> None:
+        """`num_tokens` is the tokenizer's length: logits past it are padding."""
         self.model = model
         self._num_tokens = num_tokens
         self._device = model.get_input_embeddings().weight.device
         layers = self.find_layers()
-        if self._device.type == "cpu" and (pool_bytes or 0) > (available := available_bytes()):
-            raise ValueError(f"only {gibibytes(available)} of memory are free; lower --kv-cache-memory-bytes")
-        pool_bytes = pool_bytes or min(available_bytes() // 2, _MAX_DEFAULT_POOL_BYTES)
         self.max_states = None
         if num_state_bytes := state_bytes(model, layers[0].dtype):
             pool_bytes //= 2  # the other half is for recurrent states
             self.max_states = max(pool_bytes // num_state_bytes, 1)
-        self.num_pages = pool_bytes // (self.page_size * sum(layer.token_bytes for layer in layers))
+        self.num_pages = count_pages(pool_bytes, layers, self.page_size)
         self.pools = {
             shape.layer.index: shape.new_pool(self.num_pages * self.page_size, self._device) for shape in layers
         }

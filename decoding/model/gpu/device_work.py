@@ -12,7 +12,8 @@ from decoding.model.gpu.host.shapes import PAGE_SIZE, StepLimits, StepShape
 from decoding.model.gpu.host.step_inputs import StepInputs
 from decoding.model.gpu.kernels.attention import TritonAttention
 from decoding.model.gpu.kernels.sampler import DeviceSampler
-from decoding.model.layers.fused import LayerShape, forward
+from decoding.model.layers.attention_hook import forward
+from decoding.model.layers.kv_cache import LayerShape
 
 
 class DeviceWork:

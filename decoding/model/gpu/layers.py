@@ -6,17 +6,18 @@ import torch
 from torch import Tensor, nn
 
 from decoding.model.gpu.kernels.operations import TritonOperations
-from decoding.model.gpu.memory import check_card
-from decoding.model.layers.fused import dense_mlp, fuse_modules, replace_modules
+from decoding.model.layers.fused import DenseLayer, dense_layer, fuse_modules, replace_modules
 
 
 def prepare_for_gpu(model: Any, device: torch.device) -> None:
-    if device.type == "cuda":
-        check_card(model, device)
-        # These cards multiply all experts in one kernel. For few tokens, transformers would rather copy the experts'
-        # weights, to save launches that cost nothing in a graph.
-        if torch.cuda.get_device_capability(device)[0] in (9, 10) and model.dtype == torch.bfloat16:
-            _group_experts(model)
+    # Hopper and Blackwell multiply all experts in one kernel. For few tokens, transformers would rather copy the
+    # experts' weights, to save launches that cost nothing in a graph.
+    if (
+        device.type == "cuda"
+        and torch.cuda.get_device_capability(device)[0] in (9, 10)
+        and model.dtype == torch.bfloat16
+    ):
+        _group_experts(model)
     fuse_modules(model, TritonOperations(), device)
     replace_modules(model, _fuse_layer)
     model.to(device)
@@ -25,13 +26,11 @@ def prepare_for_gpu(model: Any, device: torch.device) -> None:
 class FusedLayer(nn.Module):
     """A decoder layer whose two output projections add into the residual stream as they multiply."""
 
-    def __init__(self, layer: Any, mlp: Any) -> None:
+    def __init__(self, layer: DenseLayer) -> None:
         super().__init__()
-        self.attention_norm, self.attention = layer.input_layernorm, layer.self_attn
-        self.mlp_norm, self.mlp = layer.post_attention_layernorm, mlp
+        self.attention_norm, self.attention, self.mlp_norm, self.mlp, self._scale = layer
         self.attention_output, self.attention.o_proj = self.attention.o_proj, nn.Identity()
         self.mlp_output, self.mlp.down_proj = self.mlp.down_proj, nn.Identity()
-        self._scale = getattr(layer, "residual_multiplier", 1)
 
     def forward(self, hidden_states: Tensor, **options: Any) -> Tensor:
         """hidden_states [1, tokens, width], changed in place."""
@@ -48,7 +47,7 @@ def _group_experts(model: Any) -> None:
 
 
 def _fuse_layer(layer: Any) -> nn.Module:
-    if (mlp := dense_mlp(layer)) is None:
+    if (dense := dense_layer(layer)) is None:
         return layer
-    are_plain = all(type(p) is nn.Linear and p.bias is None for p in (layer.self_attn.o_proj, mlp.down_proj))
-    return FusedLayer(layer, mlp) if are_plain else layer
+    are_plain = all(type(p) is nn.Linear and p.bias is None for p in (dense.attention.o_proj, dense.mlp.down_proj))
+    return FusedLayer(dense) if are_plain else layer

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from decoding.model.layers.fused import probe_layers
-from decoding.model.memory import gibibytes
+from decoding.model.layers.kv_cache import probe_layers, token_bytes
+from decoding.model.memory import gibibytes, weight_bytes
 
 # Always left free: the driver and the sampler's growing buffer still allocate after start-up.
 _MARGIN_BYTES = 384 * 2**20
@@ -21,14 +21,14 @@ class GpuError(ValueError):
 
 
 def check_card(model: Any, device: torch.device) -> None:
-    """Call before the weights move, so that the user reads sizes instead of an allocator's traceback."""
+    """Call before the weights are downloaded, so that the user reads sizes instead of an allocator's traceback."""
     if (capability := torch.cuda.get_device_capability(device)) < _MIN_CAPABILITY:
         raise GpuError(
             f"{torch.cuda.get_device_name(device)} has compute capability {capability[0]}.{capability[1]}, "
             "but the kernels need 8.0 or later. Use --device cpu."
         )
     free, total = torch.cuda.mem_get_info(device)
-    needed = sum(weight.nbytes for weight in model.parameters() if not weight.is_cuda)
+    needed = weight_bytes(model)
     if needed + _MARGIN_BYTES > free:
         halving = "--dtype bfloat16, " if model.dtype == torch.float32 else ""
         raise GpuError(
@@ -46,17 +46,17 @@ class MemoryUse:
     weights: int
     steps: int  # buffers, activations and graphs
 
-    def pool_bytes(self, utilization: float, asked_bytes: int | None, min_tokens: int, token_bytes: int) -> int:
+    def pool_bytes(self, utilization: float, asked_bytes: int | None, min_tokens: int, bytes_per_token: int) -> int:
         """What was asked for, or else the rest of this process's share of the card."""
         available = max(self.free - _MARGIN_BYTES, 0)
         share = max(int(utilization * self.total) - self.weights - self.steps, 0)
         room = available if asked_bytes else min(available, share)
-        if (asked_bytes or min_tokens * token_bytes) <= room:
+        if (asked_bytes or min_tokens * bytes_per_token) <= room:
             return asked_bytes or room
         if asked_bytes:
             wanted, remedy = f"the KV pool was to take {gibibytes(asked_bytes)}", "Lower --kv-cache-memory-bytes"
         else:
-            wanted = f"a KV pool of {min_tokens} tokens takes {gibibytes(min_tokens * token_bytes)}"
+            wanted = f"a KV pool of {min_tokens} tokens takes {gibibytes(min_tokens * bytes_per_token)}"
             first = f"Raise --gpu-memory-utilization (now {utilization})" if share < available else "Free GPU memory"
             remedy = f"{first}, lower --max-model-len"
         raise GpuError(
@@ -70,9 +70,4 @@ def eager_pool_bytes(model: Any, utilization: float, asked_bytes: int | None) ->
     """For a recurrent model that is already on the card. Its states take half of this."""
     free, total = torch.cuda.mem_get_info()
     use = MemoryUse(total, free - _EAGER_STEP_BYTES, weight_bytes(model), _EAGER_STEP_BYTES)
-    token_bytes = sum(layer.token_bytes for layer in probe_layers(model))
-    return use.pool_bytes(utilization, asked_bytes, MIN_POOL_TOKENS, 2 * token_bytes)
-
-
-def weight_bytes(model: Any) -> int:
-    return sum(weight.nbytes for weight in model.parameters())
+    return use.pool_bytes(utilization, asked_bytes, MIN_POOL_TOKENS, 2 * token_bytes(probe_layers(model)))

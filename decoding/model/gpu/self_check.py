@@ -19,7 +19,7 @@ from decoding.model.gpu.host.step_inputs import StepInputs
 from decoding.model.gpu.kernels.attention import TritonAttention
 from decoding.model.gpu.kernels.sampler import DeviceSampler
 from decoding.model.gpu.memory import GpuError
-from decoding.model.layers.fused import LayerShape
+from decoding.model.layers.kv_cache import LayerShape
 from decoding.sampling import Sampling, SamplingError
 
 # Of a head's output against fp32, relative to its length.

@@ -11,11 +11,11 @@ from decoding.model.gpu.host.sampler_inputs import SamplerBuffers
 from decoding.model.gpu.host.shapes import PAGE_SIZE, StepLimits
 from decoding.model.gpu.host.step_inputs import StepInputs
 from decoding.model.gpu.kernels.attention import tile_tokens
-from decoding.model.gpu.memory import MIN_POOL_TOKENS, GpuError, MemoryUse, weight_bytes
+from decoding.model.gpu.memory import MIN_POOL_TOKENS, GpuError, MemoryUse
 from decoding.model.gpu.runner import GpuRunner
 from decoding.model.gpu.self_check import check_attention, check_sampler
-from decoding.model.layers.fused import LayerShape, probe_layers
-from decoding.model.memory import gibibytes
+from decoding.model.layers.kv_cache import LayerShape, count_pages, probe_layers, token_bytes
+from decoding.model.memory import gibibytes, weight_bytes
 
 logger = logging.getLogger(__name__)
 
@@ -33,11 +33,6 @@ class GpuSettings:
     pool_bytes: int | None = None  # takes the place of `memory_utilization`
     min_pool_tokens: int = MIN_POOL_TOKENS
     uses_graphs: bool = True
-
-
-def default_step_tokens(device: torch.device) -> int:
-    """Activations and logits grow with a step's tokens, and a small card needs that memory for its pool."""
-    return 2048 if torch.cuda.get_device_properties(device).total_memory > 20 * 2**30 else 512
 
 
 def start_runner(model: Any, num_tokens: int, settings: GpuSettings) -> GpuRunner:
@@ -74,7 +69,6 @@ def _start(model: Any, num_tokens: int, settings: GpuSettings) -> GpuRunner:
     work = DeviceWork(model, layers, limits, inputs, settings.uses_graphs)
     check_attention(layers, limits, device)
     check_sampler(work.sampler, sampler_buffers)
-    token_bytes = sum(layer.token_bytes for layer in layers)
     pool_bytes = settings.pool_bytes or 0
     if device.type == "cuda":
         # A profiling run with a pool of one page measures what steps and graphs take, driver memory included.
@@ -82,10 +76,10 @@ def _start(model: Any, num_tokens: int, settings: GpuSettings) -> GpuRunner:
         free, total = torch.cuda.mem_get_info(device)
         use = MemoryUse(total, free, weight_bytes(model), max(free_before - free, 0))
         min_tokens = -(-settings.min_pool_tokens // PAGE_SIZE) * PAGE_SIZE
-        pool_bytes = use.pool_bytes(settings.memory_utilization, settings.pool_bytes, min_tokens, token_bytes)
+        pool_bytes = use.pool_bytes(settings.memory_utilization, settings.pool_bytes, min_tokens, token_bytes(layers))
         sizes = map(gibibytes, (use.weights, use.steps, pool_bytes))
         logger.info("GPU memory: %s of weights, %s for steps, %s for the KV pool", *sizes)
-    num_pages = pool_bytes // (token_bytes * PAGE_SIZE)
+    num_pages = count_pages(pool_bytes, layers, PAGE_SIZE)
     work.set_pool(num_pages)
     return GpuRunner(inputs, sampler_buffers, work, num_pages)
 

@@ -1,100 +1,19 @@
-"""Puts our attention into transformers' models, and leaner modules where their arithmetic is known.
+"""Leaner modules for the families whose arithmetic is known.
 
-Any architecture runs through `AttentionInterface`. The fused modules only save calls: one projection for
-query, key and value, one for gate and up, and fewer passes in norms and rotary embeddings.
+They only save calls: one projection for query, key and value, one for gate and up, and fewer passes in norms and
+rotary embeddings. Other families keep transformers' own modules.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from transformers import AttentionInterface
 
-from decoding.batch import Segment
-from decoding.model.eager.attention import AttentionLayer
-
-ATTENTION_NAME = "tooljig"
-ATTENTION_LAYER_TYPES = ("attention", "full_attention", "sliding_attention")
+from decoding.model.layers.attention_hook import AttentionLayer, StepAttention
 
 # Families whose attention, MLP and norm classes compute what the fused modules below compute.
 FAMILIES = ("Llama", "Mistral", "Qwen2", "Qwen3", "Qwen3Moe", "Granite", "GraniteMoeHybrid")
-
-
-class UnsupportedModelError(Exception):
-    """The engine cannot run this model correctly."""
-
-
-class StepAttention(Protocol):
-    """One step's attention over the KV cache. The model hands it to each layer as the keyword argument `step`."""
-
-    def attend(self, layer: AttentionLayer, query: Tensor, key_value: Tensor) -> Tensor:
-        """query [tokens, heads, head_dim], key_value [tokens, 2, kv_heads, head_dim] -> like query."""
-
-
-def _attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: None, **options: Any
-) -> tuple[Tensor, None]:
-    """transformers' calling convention: [1, heads, tokens, head_dim] in, [1, tokens, heads, head_dim] out."""
-    if "step" not in options or options.get("s_aux") is not None or key.shape != value.shape:
-        raise UnsupportedModelError(f"{type(module).__name__} is a kind of attention that is not supported")
-    scale = options.get("scaling") or query.shape[-1] ** -0.5
-    layer = AttentionLayer(module.layer_idx, scale, options.get("sliding_window"), options.get("softcap"))
-    key_value = torch.cat([key, value]).permute(2, 0, 1, 3)
-    return options["step"].attend(layer, query[0].transpose(0, 1), key_value)[None], None
-
-
-AttentionInterface.register(ATTENTION_NAME, _attention)
-
-
-@torch.inference_mode()
-def forward(model: Any, step: StepAttention, token_ids: Tensor, positions: Tensor, rows: Tensor) -> Tensor:
-    """Run all tokens packed as one row. Returns the logits of `rows`: [rows, the model's logit width]."""
-    return model(
-        input_ids=token_ids[None], position_ids=positions[None], logits_to_keep=rows, use_cache=False, step=step
-    ).logits[0]
-
-
-class LayerShape(NamedTuple):
-    """The sizes of an attention layer, as seen in a forward pass."""
-
-    layer: AttentionLayer
-    num_heads: int
-    num_kv_heads: int
-    head_dim: int
-    dtype: torch.dtype
-
-    @property
-    def token_bytes(self) -> int:
-        return 2 * self.num_kv_heads * self.head_dim * self.dtype.itemsize
-
-    def new_pool(self, num_slots: int, device: torch.device) -> Tensor:
-        """This layer's KV cache. It is not zeroed, so the operating system only allocates the pages that get used."""
-        return torch.empty(2, self.num_kv_heads, num_slots, self.head_dim, dtype=self.dtype, device=device)
-
-
-class _Probe:
-    """Replaces attention for one forward pass, to record each layer's shape."""
-
-    def __init__(self) -> None:
-        self.shapes: dict[int, LayerShape] = {}
-        self.segments = [Segment([0], 0, [])]  # for recurrent layers
-
-    def attend(self, layer: AttentionLayer, query: Tensor, key_value: Tensor) -> Tensor:
-        _, _, num_kv_heads, head_dim = key_value.shape
-        self.shapes[layer.index] = LayerShape(layer, query.shape[1], num_kv_heads, head_dim, key_value.dtype)
-        return query.new_zeros(query.shape)
-
-
-def probe_layers(model: Any) -> list[LayerShape]:
-    probe = _Probe()
-    zero = torch.zeros(1, dtype=torch.int64, device=model.get_input_embeddings().weight.device)
-    forward(model, probe, zero, zero, zero)
-    config = model.config.get_text_config()
-    kinds = getattr(config, "layer_types", None) or ["attention"] * config.num_hidden_layers
-    if not probe.shapes or sorted(probe.shapes) != [i for i, kind in enumerate(kinds) if kind in ATTENTION_LAYER_TYPES]:
-        raise UnsupportedModelError(f"{type(model).__name__} does not use transformers' attention interface")
-    return [probe.shapes[index] for index in sorted(probe.shapes)]
 
 
 class HeadNorms(NamedTuple):
@@ -182,12 +101,25 @@ class FusedMlp(nn.Module):
         return self.down_proj(self._operations.activate(self.gate_up_proj(x)))
 
 
-def dense_mlp(layer: Any) -> FusedMlp | None:
-    """The MLP of a decoder layer that is just norm, fused attention, norm and fused MLP."""
+class DenseLayer(NamedTuple):
+    """A decoder layer that is just norm, fused attention, norm and fused MLP, taken apart."""
+
+    attention_norm: FusedNorm
+    attention: FusedAttention
+    mlp_norm: FusedNorm
+    mlp: FusedMlp
+    residual_scale: float  # multiplies the output of attention and MLP before it joins the residual stream
+
+
+def dense_layer(layer: Any) -> DenseLayer | None:
+    """None for any other module."""
     if type(layer).__name__.removesuffix("DecoderLayer") not in FAMILIES or getattr(layer, "has_experts", False):
         return None
     mlp = layer.mlp if hasattr(layer, "mlp") else layer.shared_mlp
-    return mlp if isinstance(mlp, FusedMlp) and isinstance(layer.self_attn, FusedAttention) else None
+    if not isinstance(mlp, FusedMlp) or not isinstance(layer.self_attn, FusedAttention):
+        return None
+    scale = getattr(layer, "residual_multiplier", 1.0)
+    return DenseLayer(layer.input_layernorm, layer.self_attn, layer.post_attention_layernorm, mlp, scale)
 
 
 def fuse_modules(model: Any, operations: Operations, device: torch.device) -> None:

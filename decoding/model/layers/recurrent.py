@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from transformers import DynamicCache
 
 from decoding.batch import Segment
-from decoding.model.layers.fused import UnsupportedModelError, replace_modules
+from decoding.model.errors import UnsupportedModelError
+from decoding.model.layers.fused import replace_modules
 
 _MIXER_NAMES = ("GatedDeltaNet", "GraniteMoeHybridMambaLayer")
 # Mamba's scan pads to whole chunks, and its cost grows with the square of their size. The result is the same.
@@ -16,6 +17,10 @@ _MAMBA_CHUNK_TOKENS = 16
 
 def is_mixer(module: nn.Module) -> bool:
     return type(module).__name__.endswith(_MIXER_NAMES)
+
+
+def is_recurrent(model: Any) -> bool:
+    return any(map(is_mixer, model.modules()))
 
 
 class RecurrentLayer(nn.Module):

@@ -8,12 +8,12 @@ from transformers import AutoConfig, AutoModelForImageTextToText
 from decoding.constraints.llguidance_engine.matcher import Matcher
 from decoding.engine.engine import EngineSettings
 from decoding.job import Job
+from decoding.model.description import describe_model
 from decoding.model.eager.linears import pack_linear
-from decoding.model.layers.fused import UnsupportedModelError
-from decoding.model.load import load_checkpoint
-from decoding.model.prepare import eager_runner
+from decoding.model.load import ModelLoader
+from decoding.model.settings import ModelSettings
 from decoding.sampling import Sampling
-from tests.models import generate, make_engine, prepared, run_jobs, steady_engine, tiny_model
+from tests.models import cpu_runner, generate, make_engine, prepared, run_jobs, steady_engine, tiny_model
 
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
 DELTA_NET = {
@@ -86,7 +86,7 @@ def test_recurrent_models_survive_preemption_and_take_forced_tokens(vocabulary):
     jobs = [Job([index + 1] * 9, 30, GREEDY, matcher) for index in range(3)]
     roomy, runner = (
         make_engine(prepared(reference), vocabulary),
-        eager_runner(prepared(reference), vocabulary.num_tokens, 2**23),
+        cpu_runner(prepared(reference), vocabulary.num_tokens, 2**23),
     )
     runner.num_pages = 15
     tight = steady_engine(runner, vocabulary, EngineSettings())
@@ -97,7 +97,7 @@ def test_recurrent_models_survive_preemption_and_take_forced_tokens(vocabulary):
 
 
 def test_no_more_recurrent_sequences_run_than_there_is_memory_for(few_tokens):
-    runner = eager_runner(prepared(tiny_model(500, "qwen3_5_text", **DELTA_NET)), 500, 2**16)
+    runner = cpu_runner(prepared(tiny_model(500, "qwen3_5_text", **DELTA_NET)), 500, 2**16)
     engine = steady_engine(runner, few_tokens, EngineSettings())
     for index in range(64):
         engine.add(index, Job([index], 3, GREEDY))
@@ -120,10 +120,11 @@ def test_the_text_part_of_a_multimodal_checkpoint_loads(model_type, text_type, v
     reference = AutoModelForImageTextToText.from_config(config, dtype=torch.float32).eval()
     reference.save_pretrained(tmp_path)
     tokenizer.save_pretrained(tmp_path)
-    checkpoint = load_checkpoint(str(tmp_path), device="cpu")
-    (result,) = run_jobs(make_engine(checkpoint.model, checkpoint.vocabulary), [Job([5, 6, 7, 8], 8, GREEDY)])
+    settings = ModelSettings(str(tmp_path), "cpu")
+    model, vocabulary = ModelLoader(settings).load_model(), describe_model(settings).build_vocabulary()
+    (result,) = run_jobs(make_engine(model, vocabulary), [Job([5, 6, 7, 8], 8, GREEDY)])
     assert result.token_ids == generate(reference, [5, 6, 7, 8], 8)
-    assert not any("vis" in name for name, _ in checkpoint.model.named_parameters())
+    assert not any("vis" in name for name, _ in model.named_parameters())
 
 
 @pytest.mark.parametrize(
@@ -138,8 +139,8 @@ def test_the_text_part_of_a_multimodal_checkpoint_loads(model_type, text_type, v
 )
 def test_what_cannot_run_is_refused_before_its_weights_are_read(model_type, settings, cause, tmp_path):
     AutoConfig.for_model(model_type, **settings).save_pretrained(tmp_path)
-    with pytest.raises((UnsupportedModelError, ValueError), match=cause):
-        load_checkpoint(str(tmp_path), device="cpu")
+    with pytest.raises(ValueError, match=cause):
+        ModelLoader(ModelSettings(str(tmp_path), "cpu"))
 
 
 def test_experts_keep_their_type(few_tokens):

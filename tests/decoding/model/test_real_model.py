@@ -2,7 +2,9 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from decoding.job import Job
-from decoding.model.load import load_checkpoint
+from decoding.model.description import describe_model
+from decoding.model.load import ModelLoader
+from decoding.model.settings import ModelSettings
 from decoding.sampling import Sampling
 from tests.models import GRANITE, generate, make_engine, run_jobs
 
@@ -10,14 +12,15 @@ QUESTIONS = ["Repeat three times: the tide turns at noon.", "Name a river in Per
 
 
 def test_greedy_output_in_fp32_equals_transformers():
-    checkpoint = load_checkpoint(GRANITE, "float32", "cpu")
+    settings = ModelSettings(GRANITE, "cpu", "float32")
+    description = describe_model(settings)
     prompts = [
-        checkpoint.tokenizer.apply_chat_template([{"role": "user", "content": text}], add_generation_prompt=True)[
+        description.tokenizer.apply_chat_template([{"role": "user", "content": text}], add_generation_prompt=True)[
             "input_ids"
         ]
         for text in QUESTIONS
     ]
-    engine = make_engine(checkpoint.model, checkpoint.vocabulary, pool_bytes=2**26)
+    engine = make_engine(ModelLoader(settings).load_model(), description.build_vocabulary(), pool_bytes=2**26)
 
     results = run_jobs(engine, [Job(prompt, 24, Sampling(temperature=0)) for prompt in prompts])
 

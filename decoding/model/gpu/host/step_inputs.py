@@ -13,6 +13,7 @@ from decoding.batch import Batch
 from decoding.model.gpu.host.attention_plan import TILE_WORDS, plan_tiles
 from decoding.model.gpu.host.shapes import PAGE_SIZE, StepLimits, StepShape
 from decoding.model.gpu.host.staging import Staging
+from decoding.model.layers.kv_cache import find_slots
 
 Words = TypeVar("Words", NDArray[np.int32], Tensor)
 
@@ -69,7 +70,7 @@ class StepInputs:
         positions = self._row_numbers[:num_rows] + shifts
         views.token_ids[:num_rows] = token_ids
         views.positions[:num_rows] = positions
-        views.slots[:num_rows] = page_ids[table_starts + positions // PAGE_SIZE] * PAGE_SIZE + positions % PAGE_SIZE
+        views.slots[:num_rows] = find_slots(page_ids, table_starts * PAGE_SIZE + positions, PAGE_SIZE)
         views.num_parts[:num_rows] = num_parts
         new_rows = self._row_numbers[:num_rows] + np.array(row_shifts).repeat(lengths)
         views.logit_rows[: len(batch.sample_points)] = new_rows[[point.row for point in batch.sample_points]]

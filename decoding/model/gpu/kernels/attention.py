@@ -11,9 +11,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from decoding.model.eager.attention import AttentionLayer
 from decoding.model.gpu.host import attention_plan, shapes
 from decoding.model.gpu.host.step_inputs import StepViews
+from decoding.model.layers.attention_hook import AttentionLayer
 
 _PAGE_SIZE = tl.constexpr(shapes.PAGE_SIZE)
 _TILE_WORDS = tl.constexpr(attention_plan.TILE_WORDS)

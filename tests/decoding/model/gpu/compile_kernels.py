@@ -13,7 +13,6 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import JITFunction, driver
 
 from decoding.batch import Batch, SamplePoint, Segment
-from decoding.model.eager.attention import AttentionLayer
 from decoding.model.gpu.host.sampler_inputs import SamplerBuffers
 from decoding.model.gpu.host.shapes import StepLimits
 from decoding.model.gpu.host.staging import Staging
@@ -21,6 +20,7 @@ from decoding.model.gpu.host.step_inputs import StepInputs
 from decoding.model.gpu.kernels.attention import TritonAttention
 from decoding.model.gpu.kernels.operations import TritonOperations
 from decoding.model.gpu.kernels.sampler import DeviceSampler
+from decoding.model.layers.attention_hook import AttentionLayer
 from decoding.model.layers.fused import HeadNorms
 from decoding.sampling import Sampling
 

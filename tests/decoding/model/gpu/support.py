@@ -6,7 +6,7 @@ import torch
 from decoding.engine.engine import EngineSettings
 from decoding.model.gpu.layers import prepare_for_gpu
 from decoding.model.gpu.start import GpuSettings, start_runner
-from decoding.model.layers.fused import ATTENTION_NAME
+from decoding.model.layers.attention_hook import ATTENTION_NAME
 from tests.models import steady_engine
 
 HAS_GPU = torch.cuda.is_available()

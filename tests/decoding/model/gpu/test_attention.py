@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from decoding.batch import Batch, Segment
-from decoding.model.eager.attention import AttentionLayer
 from decoding.model.gpu.host.attention_plan import ONLY_PART, TILE_WORDS, plan_tiles
 from decoding.model.gpu.host.shapes import PAGE_SIZE, StepLimits
 from decoding.model.gpu.host.step_inputs import StepInputs
 from decoding.model.gpu.kernels.attention import tile_tokens
 from decoding.model.gpu.self_check import TOLERANCES, attention_error
-from decoding.model.layers.fused import LayerShape
+from decoding.model.layers.attention_hook import AttentionLayer
+from decoding.model.layers.kv_cache import LayerShape
 from tests.decoding.model.gpu.support import DEVICE, HALF_TYPES, needs_gpu
 
 

@@ -61,15 +61,19 @@ def test_a_mixed_load_gives_the_cpu_paths_tokens(reference, small_vocabulary, us
         ]
     ]
     # Too few pages for all at once.
-    engine, runner = gpu_engine(
-        on_device(reference), small_vocabulary, pool_bytes=14 * 16 * 256, uses_graphs=uses_graphs
-    )
+    engine, _ = gpu_engine(on_device(reference), small_vocabulary, pool_bytes=14 * 16 * 256, uses_graphs=uses_graphs)
 
     results = run_jobs(engine, jobs)
 
     assert_same_outputs(results, run_jobs(make_engine(prepared(reference), small_vocabulary), jobs))
     assert engine.counts.drafted_tokens and engine.scheduler.num_preemptions and results[1].num_cached_tokens
-    assert bool(runner.work.graphs.by_shape) == (HAS_GPU and uses_graphs)
+
+
+@needs_gpu
+@pytest.mark.parametrize("uses_graphs", [True, False])
+def test_graphs_are_captured_unless_switched_off(reference, small_vocabulary, uses_graphs):
+    _, runner = gpu_engine(on_device(reference), small_vocabulary, uses_graphs=uses_graphs)
+    assert bool(runner.work.graphs.by_shape) == uses_graphs
 
 
 @pytest.mark.parametrize("model_type", ARCHITECTURES)

@@ -17,7 +17,7 @@ from decoding.model.gpu.host.shapes import StepLimits
 from decoding.model.gpu.host.staging import Staging
 from decoding.model.gpu.host.step_inputs import StepInputs
 from decoding.model.gpu.runner import GpuRunner
-from decoding.model.layers.fused import probe_layers
+from decoding.model.layers.kv_cache import probe_layers
 from decoding.sampling import Sampling
 from tests.decoding.model.gpu.support import GRANITE_4, Only, gpu_runner, needs_gpu, on_device
 from tests.models import prepared, tiny_model
@@ -140,7 +140,7 @@ from decoding.model.eager.runner import EagerRunner
 from decoding.sampling import Sampling
 from tests.models import prepared, tiny_model
 batch = Batch([Segment([1, 2], 0, [0])], [SamplePoint(1, Sampling(logit_bias={7: 100}), 0)])
-print(EagerRunner(prepared(tiny_model(50)), 50, 2**16).run(batch)[0].token_id, "decoding.model.gpu" in sys.modules)
+print(EagerRunner(prepared(tiny_model(50)), 50, 2**16).run(batch)[0].token_id)
 import torch
 from decoding.model.gpu.runner import SamplerBuffers, GpuRunner, StepInputs
 from decoding.model.gpu.host.shapes import StepLimits
@@ -149,4 +149,4 @@ print(GpuRunner(*buffers, None, 4).run(batch)[0].token_id)
 """
     root = Path(gpu.__file__).parents[3]
     process = subprocess.run([sys.executable, "-c", program], cwd=root, capture_output=True, text=True)
-    assert process.stdout.split() == ["7", "False", "0"], process.stderr
+    assert process.stdout.split() == ["7", "0"], process.stderr

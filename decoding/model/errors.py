@@ -1,0 +1,5 @@
+"""Why a model cannot be served."""
+
+
+class UnsupportedModelError(ValueError):
+    """The engine cannot run this model correctly."""
