@@ -7,7 +7,7 @@ from decoding.constraints.lark import LarkBuilder
 from decoding.constraints.schema import limits
 from decoding.constraints.schema.check import check
 from decoding.constraints.schema.document import Document
-from decoding.constraints.schema.errors import SchemaError, Violation
+from decoding.constraints.schema.errors import SchemaError, SchemaLimitError, Violation
 from decoding.constraints.schema.grammar.fragment import Fragment
 from decoding.constraints.schema.grammar.plan import ObjectPlan, Planner
 from decoding.constraints.schema.grammar.rules import RuleWriter, TooWideError
@@ -26,6 +26,7 @@ class Schema:
     `arguments` takes the schema as a tool's parameters: an object, and `{}` if it declares nothing.
     `ordered` keeps keys in schema order. `closed` keeps invented keys out of objects that declare properties.
     `notations` are those that the mask will be needed in.
+    `rereads` lists what was not valid JSON Schema, and how it was read.
     """
 
     def __init__(
@@ -37,7 +38,8 @@ class Schema:
         closed: bool = True,
         notations: Iterable[Notation] = (JSON,),
     ) -> None:
-        self._document = Document.load(document)
+        self._document = Document.load(document, is_parameters=arguments)
+        self.rereads = self._document.rereads
         self._arguments = arguments
         self._rules: dict[Notation, tuple[Fragment, str]] = {}
         for notation in notations:
@@ -67,7 +69,7 @@ class Schema:
 
     @property
     def document(self) -> dict[str, Any] | bool:
-        """The schema as the check reads it: no `$schema`, and `nullable` restated. Not to be changed."""
+        """The schema as the check reads it: no `$schema`, rereads applied, `nullable` restated. Not to be changed."""
         return self._document.root
 
     @property
@@ -98,12 +100,12 @@ def _verify_grammar(fragment: Fragment, start: str, num_probes: int) -> None:
     """Refuse a grammar that would fail, or crash, when it is compiled together with other tools'."""
     num_names, num_bytes = fragment.num_names, fragment.num_bytes
     if num_names > limits.MAX_RULES:
-        raise SchemaError(f"the schema's grammar has more than {limits.MAX_RULES:,} rules")
+        raise SchemaLimitError(f"the schema's grammar has more than {limits.MAX_RULES:,} rules")
     if num_bytes > limits.MAX_GRAMMAR_BYTES:
-        raise SchemaError(f"the schema's grammar is larger than {limits.MAX_GRAMMAR_BYTES:,} bytes")
+        raise SchemaLimitError(f"the schema's grammar is larger than {limits.MAX_GRAMMAR_BYTES:,} bytes")
     if num_names > limits.MAX_RULE_DEPTH and fragment.depth(start) > limits.MAX_RULE_DEPTH:
-        raise SchemaError(f"the schema's references chain more than {limits.MAX_RULE_DEPTH} rules deep")
+        raise SchemaLimitError(f"the schema's references chain more than {limits.MAX_RULE_DEPTH} rules deep")
     if num_names > _SMALL_NUM_RULES or num_bytes > _SMALL_NUM_BYTES or num_probes > _SMALL_NUM_PROBES:
         builder = LarkBuilder()
         if error := compile_error(builder.build(fragment.add_to(builder, start))):
-            raise SchemaError(f"the schema is too complex for the mask engine: {error[:200]}")
+            raise SchemaLimitError(f"the schema is too complex for the mask engine: {error[:200]}")

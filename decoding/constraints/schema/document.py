@@ -11,35 +11,13 @@ from urllib.parse import unquote, urldefrag, urljoin
 import jsonschema_rs
 
 from decoding.constraints.schema import limits
-from decoding.constraints.schema.errors import SchemaError, pointer
+from decoding.constraints.schema.errors import Reread, SchemaError, SchemaLimitError, pointer
+from decoding.constraints.schema.keywords import IN_PLACE, KEYWORDS_BY_DRAFT, REFERENCES, children, follow, last_keyword
+from decoding.constraints.schema.loose.parameters import reread_parameters
+from decoding.constraints.schema.loose.reread import reread
 from decoding.constraints.schema.regex.syntax import PatternError, respell
-from decoding.constraints.schema.validators import build_validator, is_valid_pattern, satisfies
+from decoding.constraints.schema.validators import build_validator, is_valid_pattern, meta_validator, satisfies
 
-# The keywords that constrain a value, by the draft that brought them.
-_NEW_KEYWORDS = {
-    4: "$ref type enum allOf anyOf oneOf not minimum maximum exclusiveMinimum exclusiveMaximum multipleOf "
-    "minLength maxLength pattern format items additionalItems minItems maxItems uniqueItems properties "
-    "patternProperties additionalProperties required minProperties maxProperties dependencies",
-    6: "const contains propertyNames contentEncoding contentMediaType",
-    7: "if then else",
-    2019: "$recursiveRef dependentRequired dependentSchemas minContains maxContains unevaluatedItems "
-    "unevaluatedProperties",
-    2020: "$dynamicRef prefixItems",
-}
-_KEYWORDS = {
-    draft: frozenset(" ".join(names for since, names in _NEW_KEYWORDS.items() if since <= draft).split())
-    - ({"contentEncoding", "contentMediaType"} if draft >= 2019 else set())
-    - ({"$recursiveRef"} if draft >= 2020 else set())
-    for draft in _NEW_KEYWORDS
-}
-REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
-_IN_PLACE = frozenset({"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependencies", "dependentSchemas"})
-_DEFINITIONS = frozenset({"$defs", "definitions"})
-_MAPS = _DEFINITIONS | {"properties", "patternProperties", "dependencies", "dependentSchemas"}
-_APPLICATORS = (_IN_PLACE | _MAPS) | {
-    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
-    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
-}
 _META_SCHEMA = re.compile(r"https?://json-schema\.org/(?:draft-0([467])|draft/(2019|2020)-[0-9]+)/")
 _ROOT_URI = "https://tooljig.invalid/"
 
@@ -62,8 +40,9 @@ class Subschema:
 class Document:
     """A private copy of a schema, known to be well formed and within the limits."""
 
-    def __init__(self, text: str, draft: int) -> None:
+    def __init__(self, text: str, draft: int, rereads: tuple[Reread, ...]) -> None:
         self.draft = draft
+        self.rereads = rereads
         self.root = json.loads(text)
         self.tracks_evaluation = False
         self._subschemas: dict[int, Subschema] = {}
@@ -73,35 +52,38 @@ class Document:
         # Those that the root can reach.
         self.subschemas = self._link(self._index(self.root, "", _ROOT_URI, 0)) if isinstance(self.root, dict) else []
         self._bound_evaluations(self.subschemas)
+        self._validate_targets()
         try:
             self.validator = build_validator(self.root, draft)
         except jsonschema_rs.ValidationError as error:
-            raise SchemaError(error.message[:300], pointer("", *error.instance_path)) from None
+            raise _malformed(error, "") from None
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise SchemaError(str(error)[:300]) from None
 
     @classmethod
-    def load(cls, schema: Any) -> "Document":
+    def load(cls, schema: Any, *, is_parameters: bool = False) -> "Document":
+        """A valid schema is taken to the letter. Any other is reread, and refused if that does not make it valid."""
+        schema, rereads = reread_parameters(schema) if is_parameters else (schema, [])
         if not isinstance(schema, dict | bool):
             raise SchemaError("a schema must be an object or a boolean")
+        named = _META_SCHEMA.match(str(schema.get("$schema"))) if isinstance(schema, dict) else None
         try:
-            text = json.dumps(schema, ensure_ascii=False, allow_nan=False)
-            if len(text.encode()) > limits.MAX_BYTES:
-                raise SchemaError(f"the schema is larger than {limits.MAX_BYTES:,} bytes")
+            return cls._first_valid(_as_text(schema), int(named[1] or named[2]) if named else None, rereads)
         except RecursionError:
             raise _too_deep("") from None
-        except (TypeError, ValueError) as error:
-            raise SchemaError(f"the schema is not JSON: {error}") from None
-        if isinstance(schema, dict) and (named := _META_SCHEMA.match(str(schema.get("$schema")))):
-            return cls(text, int(named[1] or named[2]))
-        try:
-            return cls(text, 2020)
-        except SchemaError as error:
-            # Tuples under `items` and OpenAPI's boolean `exclusiveMinimum` come without a `$schema`.
-            for draft in (2019, 7, 4) if error.path and not isinstance(error, _LimitError) else ():
-                with contextlib.suppress(SchemaError):
-                    return cls(text, draft)
-            raise
+
+    @classmethod
+    def _first_valid(cls, text: str, named_draft: int | None, rereads: list[Reread]) -> "Document":
+        errors = []
+        for attempt, draft, changes in _readings(text, named_draft):
+            try:
+                return cls(attempt, draft, (*rereads, *changes))
+            except SchemaLimitError:
+                raise
+            except SchemaError as error:
+                errors.append(error)
+        # The second reading is the repaired schema under its own draft, so its error is one that rereading left.
+        raise errors[1]
 
     def subschema(self, raw: dict[str, Any]) -> Subschema:
         return self._subschemas[id(raw)]
@@ -112,21 +94,21 @@ class Document:
         if depth > limits.MAX_NESTING:
             raise _too_deep(path)
         if len(self._subschemas) >= limits.MAX_SUBSCHEMAS:
-            raise _LimitError(f"the schema has more than {limits.MAX_SUBSCHEMAS:,} subschemas", path)
-        _translate_dialects(raw, path)
+            raise SchemaLimitError(f"the schema has more than {limits.MAX_SUBSCHEMAS:,} subschemas", path)
+        _translate_dialects(raw, path, self.draft)
         if self.draft <= 7 and "$ref" in raw:
             keywords = {"$ref": raw["$ref"]}
         else:
             base_uri = self._register(raw, base_uri, path)
-            known_keywords = _KEYWORDS[self.draft]
+            known_keywords = KEYWORDS_BY_DRAFT[self.draft]
             keywords = {name: value for name, value in raw.items() if name in known_keywords}
         self.tracks_evaluation |= "unevaluatedProperties" in keywords or "unevaluatedItems" in keywords
         subschema = self._subschemas[id(raw)] = Subschema(path, base_uri, keywords)
-        for keyword, child_path, child_raw in _children(raw, path):
+        for keyword, child_path, child_raw in children(raw, path):
             child = self._index(child_raw, child_path, base_uri, depth + 1)
             if keyword in keywords:
                 subschema.children.append(child)
-                if keyword in _IN_PLACE:
+                if keyword in IN_PLACE:
                     subschema.in_place.append(child)
                 elif keyword != "properties":
                     subschema.for_any_member.append(child)
@@ -134,7 +116,7 @@ class Document:
 
     def _register(self, raw: dict[str, Any], base_uri: str, path: str) -> str:
         if isinstance(identifier := raw.get("id" if self.draft == 4 else "$id"), str):
-            base_uri, anchor = _join(base_uri, identifier, path)
+            base_uri, anchor = _join(base_uri, identifier, path, "$id")
             self._resources.setdefault(base_uri, raw)
             self._anchors[base_uri, anchor] = raw
         for keyword in ("$anchor", "$dynamicAnchor"):
@@ -162,12 +144,14 @@ class Document:
     def _resolve(self, source: Subschema, keyword: str) -> Any:
         reference, path = source.keywords[keyword], pointer(source.path, keyword)
         if not isinstance(reference, str):
-            raise SchemaError(f"{keyword} must be a string", path)
-        uri, fragment = _join(source.base_uri, reference, path)
+            raise SchemaError(f"{keyword} must be a string", path, keyword)
+        uri, fragment = _join(source.base_uri, reference, path, keyword)
         if uri not in self._resources:
             if _META_SCHEMA.match(uri):
                 return None
-            raise SchemaError(f"{keyword} {reference!r} points outside the schema, and is never fetched", path)
+            raise SchemaError(
+                f"{keyword} {reference[:200]!r} points outside the schema, and is never fetched", path, keyword
+            )
         if keyword != "$ref" and self._dynamic_anchors.count(fragment) > 1:
             return None
         if fragment and not fragment.startswith("/"):
@@ -175,22 +159,23 @@ class Document:
         else:
             target = self._follow(self._resources[uri], fragment)
         if not isinstance(target, dict | bool):
-            raise SchemaError(f"{keyword} {reference!r} does not lead to a schema", path)
+            raise SchemaError(f"{keyword} {reference[:200]!r} does not lead to a schema", path, keyword)
         return target
 
     def _follow(self, target: Any, fragment: str) -> Any:
         resource = self.subschema(target)
-        for step in fragment.split("/")[1:]:
-            if isinstance(target, dict):
-                target = target.get(step.replace("~1", "/").replace("~0", "~"))
-            elif isinstance(target, list) and re.fullmatch("[0-9]{1,9}", step) and int(step) < len(target):
-                target = target[int(step)]
-            else:
-                return None
+        target = follow(target, fragment)
         if isinstance(target, dict):
             # It may lie under a keyword that means nothing here, like OpenAPI's `components`.
             self._index(target, resource.path + fragment, resource.base_uri, 0)
         return target
+
+    def _validate_targets(self) -> None:
+        """Building the validator checks the schema's form only under keywords that its draft knows."""
+        targets = {id(t): t for subschema in self.subschemas for t in subschema.targets.values() if isinstance(t, dict)}
+        for target in targets.values():
+            if error := next(meta_validator(self.draft).iter_errors(target), None):
+                raise _malformed(error, self.subschema(target).path)
 
     def _bound_evaluations(self, subschemas: list[Subschema]) -> None:
         """Refuse references that loop, or multiply, without ever entering a property or an item."""
@@ -201,7 +186,7 @@ class Document:
             if not subschema.in_place:
                 return 1, 1
             if subschema in active:
-                raise SchemaError("a $ref leads back to itself without describing a value", subschema.path)
+                raise SchemaError("a $ref leads back to itself without describing a value", subschema.path, "$ref")
             if subschema not in sizes:
                 if len(active) > limits.MAX_NESTING:
                     raise _too_deep(subschema.path)
@@ -212,7 +197,7 @@ class Document:
                     raise _too_deep(subschema.path)
                 if sum(counts) > limits.MAX_EVALUATIONS:
                     message = f"more than {limits.MAX_EVALUATIONS:,} subschemas apply to one value"
-                    raise _LimitError(message, subschema.path)
+                    raise SchemaLimitError(message, subschema.path)
                 sizes[subschema] = 1 + sum(counts), 1 + max(depths)
             return sizes[subschema]
 
@@ -220,39 +205,53 @@ class Document:
             measure(subschema)
 
 
-class _LimitError(SchemaError):
-    """No other draft would read the schema any better."""
+def _readings(text: str, named_draft: int | None) -> Iterator[tuple[str, int, list[Reread]]]:
+    """Each way to read the schema, the most literal first: its text, its draft and what was changed."""
+    draft = named_draft or 2020
+    yield text, draft, []
+    rereads = reread(root := json.loads(text))
+    yield (repaired := _as_text(root)), draft, rereads
+    # Tuples under `items` and anchors in `$id` belong to older drafts, and often come without a `$schema`.
+    for other in (2019, 7):
+        change = Reread("", "$schema", f"the schema does not follow the draft that it names, and is read as {other}")
+        yield repaired, other, [*rereads, change] if named_draft else rereads
+    if not named_draft:
+        yield text, 4, []
+
+
+def _as_text(schema: Any) -> str:
+    try:
+        text = json.dumps(schema, ensure_ascii=False, allow_nan=False)
+        num_bytes = len(text.encode())
+    except (TypeError, ValueError) as error:
+        raise SchemaError(f"the schema is not JSON: {error}") from None
+    if num_bytes > limits.MAX_BYTES:
+        raise SchemaLimitError(f"the schema is larger than {limits.MAX_BYTES:,} bytes")
+    return text
+
+
+def _malformed(error: jsonschema_rs.ValidationError, path: str) -> SchemaError:
+    return SchemaError(error.message[:300], pointer(path, *error.instance_path), last_keyword(error.instance_path))
 
 
 def _too_deep(path: str) -> SchemaError:
-    return _LimitError(f"the schema nests deeper than {limits.MAX_NESTING} levels", path)
+    return SchemaLimitError(f"the schema nests deeper than {limits.MAX_NESTING} levels", path)
 
 
-def _join(base_uri: str, reference: str, path: str) -> tuple[str, str]:
+def _join(base_uri: str, reference: str, path: str, keyword: str) -> tuple[str, str]:
     if reference.startswith("#"):
         return base_uri, unquote(reference[1:])
     try:
         uri, fragment = urldefrag(urljoin(base_uri, reference))
     except ValueError:
-        raise SchemaError(f"{reference!r} is not a URI", path) from None
+        raise SchemaError(f"{reference[:200]!r} is not a URI", path, keyword) from None
+    if len(uri) > limits.MAX_PATH_LENGTH:
+        raise SchemaLimitError(f"a URI is longer than {limits.MAX_PATH_LENGTH:,} characters", path, keyword)
     return uri, unquote(fragment)
 
 
-def _children(raw: dict[str, Any], path: str) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    for keyword, value in raw.items():
-        if keyword not in _APPLICATORS:
-            continue
-        here = f"{path}/{keyword}"
-        if isinstance(value, list):
-            yield from ((keyword, f"{here}/{i}", c) for i, c in enumerate(value) if isinstance(c, dict))
-        elif isinstance(value, dict) and keyword in _MAPS:
-            yield from ((keyword, pointer(here, k), c) for k, c in value.items() if isinstance(c, dict))
-        elif isinstance(value, dict):
-            yield keyword, here, value
-
-
-def _translate_dialects(raw: dict[str, Any], path: str) -> None:
-    """Restate OpenAPI's `nullable` and loosely spelled patterns in the terms that the validator reads."""
+def _translate_dialects(raw: dict[str, Any], path: str, draft: int) -> None:
+    """Restate OpenAPI's `nullable` and exclusive flags, and loosely spelled patterns, as the validator reads them."""
     # One draft, already chosen, covers the whole document.
     raw.pop("$schema", None)
     if raw.get("required") == []:
@@ -260,19 +259,22 @@ def _translate_dialects(raw: dict[str, Any], path: str) -> None:
     if raw.get("nullable") is True and isinstance(types := raw.get("type"), str | list):
         types = [types] if isinstance(types, str) else types
         raw["type"] = types if "null" in types else [*types, "null"]
+    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if draft > 4 and isinstance(raw.get(flag), bool) and raw.pop(flag) and bound in raw:
+            raw[flag] = raw.pop(bound)
     if isinstance(pattern := raw.get("pattern"), str):
-        raw["pattern"] = _strict_pattern(pattern, f"{path}/pattern")
+        raw["pattern"] = _strict_pattern(pattern, path, "pattern")
     if isinstance(patterns := raw.get("patternProperties"), dict):
-        here = f"{path}/patternProperties"
-        raw["patternProperties"] = {_strict_pattern(p, here): child for p, child in patterns.items()}
+        raw["patternProperties"] = {_strict_pattern(p, path, "patternProperties"): c for p, c in patterns.items()}
 
 
-def _strict_pattern(pattern: str, path: str) -> str:
+def _strict_pattern(pattern: str, path: str, keyword: str) -> str:
+    path = pointer(path, keyword)
     if len(pattern) > limits.MAX_PATTERN_LENGTH:
-        raise _LimitError(f"a pattern is longer than {limits.MAX_PATTERN_LENGTH:,} characters", path)
+        raise SchemaLimitError(f"a pattern is longer than {limits.MAX_PATTERN_LENGTH:,} characters", path, keyword)
     if not satisfies(pattern, "format", "regex"):
         with contextlib.suppress(PatternError):
             pattern = respell(pattern)
     if is_valid_pattern(pattern):
         return pattern
-    raise SchemaError(f"{pattern[:200]!r} is not a regular expression, or is too large to run", path)
+    raise SchemaError(f"{pattern[:200]!r} is not a regular expression, or is too large to run", path, keyword)

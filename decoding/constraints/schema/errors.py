@@ -5,11 +5,25 @@ from typing import Literal
 
 
 class SchemaError(Exception):
-    """A schema is malformed, has a `$ref` that leads nowhere, or is past a limit."""
+    """A schema has no plain meaning, or is past a limit. `path` and `keyword` are empty if no one place is at fault."""
 
-    def __init__(self, message: str, path: str = "") -> None:
+    def __init__(self, message: str, path: str = "", keyword: str = "") -> None:
         super().__init__(f"{message}, at #{path}" if path else message)
         self.path = path
+        self.keyword = keyword
+
+
+class SchemaLimitError(SchemaError):
+    """A schema is too large or too costly, however it is read."""
+
+
+@dataclass(frozen=True)
+class Reread:
+    """A keyword, of the subschema at `path`, that is not valid JSON Schema and was read as it was plainly meant."""
+
+    path: str
+    keyword: str
+    message: str
 
 
 @dataclass(frozen=True)

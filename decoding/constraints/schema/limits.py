@@ -4,6 +4,7 @@
 MAX_BYTES = 2_000_000
 MAX_SUBSCHEMAS = 20_000
 MAX_NESTING = 64
+MAX_PATH_LENGTH = 4_000  # Of the JSON pointer to a subschema, and of its `$id`.
 MAX_EVALUATIONS = 20_000  # Subschemas that apply to one value, counted once for each way to reach them.
 MAX_PATTERN_LENGTH = 10_000
 MAX_STEPS = 400_000

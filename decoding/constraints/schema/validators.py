@@ -31,6 +31,14 @@ def _keyword(keyword: str, argument: str) -> jsonschema_rs.Validator:
     return build_validator({keyword: argument}, 2020)
 
 
+@functools.cache
+def meta_validator(draft: int) -> jsonschema_rs.Validator:
+    """Validates schemas of the draft."""
+    name = {2019: "draft/2019-09/schema", 2020: "draft/2020-12/schema"}.get(draft)
+    uri = f"https://json-schema.org/{name}" if name else f"http://json-schema.org/draft-0{draft}/schema#"
+    return _CLASSES[draft]({"$ref": uri}, validate_formats=False, offline=True)
+
+
 def satisfies(text: str, keyword: str, argument: str) -> bool:
     """Whether a string meets a `pattern` or a `format`."""
     return _keyword(keyword, argument).is_valid(text)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from decoding.constraints.schema import limits
-from decoding.constraints.schema.errors import Note, SchemaError
+from decoding.constraints.schema.errors import Note, SchemaLimitError
 from decoding.constraints.schema.grammar.fragment import Fragment
 from decoding.constraints.schema.grammar.plan import NUM_STATE_BITS, ArrayPlan, ContainsPlan, ObjectPlan, Value
 from decoding.constraints.schema.grammar.strings import one_of
@@ -19,7 +19,7 @@ from decoding.constraints.schema.notation import Level, spellings
 _TRUE, _FALSE = "true", "not(true)"
 
 
-class TooWideError(SchemaError):
+class TooWideError(SchemaLimitError):
     """The parser would hold more items at one point than llguidance allows."""
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from decoding.constraints.schema import limits
 from decoding.constraints.schema.document import Document, Subschema
-from decoding.constraints.schema.errors import Note, SchemaError
+from decoding.constraints.schema.errors import Note, SchemaError, SchemaLimitError
 from decoding.constraints.schema.normal_form.shapes import (
     ANY,
     NEVER,
@@ -57,7 +57,7 @@ class Expander:
 
     def spend(self, num_steps: int, path: str) -> None:
         if not self._budget.spend(num_steps):
-            raise SchemaError(f"the schema takes more than {limits.MAX_STEPS:,} steps to compile", path)
+            raise SchemaLimitError(f"the schema takes more than {limits.MAX_STEPS:,} steps to compile", path)
 
     def node(self, raw: dict[str, Any] | bool) -> Node:
         while isinstance(raw, dict):
@@ -132,7 +132,7 @@ class Expander:
             elif name in ("number", "integer"):
                 shapes.append(_number(keywords, path, name == "integer"))
             else:
-                raise SchemaError(f"{name!r} is not a type", f"{path}/type")
+                raise SchemaError(f"{name!r} is not a type", f"{path}/type", "type")
         return shapes
 
     def _array(self, keywords: dict[str, Any], path: str) -> Array:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.schemas import measure_schemas, measure_tools
-from decoding.constraints.schema import Schema, SchemaError
+from decoding.constraints.schema import Schema, SchemaError, SchemaLimitError
 from decoding.constraints.schema.notation import XML
 from tests.decoding.constraints.schema.masks import obj
 
@@ -31,9 +31,9 @@ def nested(depth):
     ("document", "path", "words"),
     [
         (obj({"a": {"type": "vegetable"}}), "/properties/a/type", "vegetable"),
-        (obj({"a": {"minLength": "3"}}), "/properties/a/minLength", "integer"),
+        (obj({"a": {"minLength": "three"}}), "/properties/a/minLength", "integer"),
         (obj({"a": {"pattern": "(a"}}), "/properties/a/pattern", "regular expression"),
-        (obj({"a/b": {"$ref": "#/$defs/gone"}}), "/properties/a~1b/$ref", "does not lead"),
+        (obj({"a/b": {"$ref": "#/type"}}), "/properties/a~1b/$ref", "does not lead"),
         ({"$ref": "https://schemas.invalid/a.json"}, "/$ref", "never fetched"),
         ({"$ref": "other.json#/a"}, "/$ref", "never fetched"),
         ({"anyOf": [INT, {"$ref": "#"}]}, "", "back to itself"),
@@ -45,13 +45,15 @@ def nested(depth):
 def test_a_malformed_schema_is_refused_with_its_path(document, path, words):
     with pytest.raises(SchemaError, match=words) as caught:
         Schema(document)
-    assert caught.value.path == path
+    assert caught.value.path == path and not isinstance(caught.value, SchemaLimitError)
+    assert not path or caught.value.keyword == path.rpartition("/")[2]
 
 
 @pytest.mark.parametrize(
     ("build", "words"),
     [
         (lambda: {"description": "x" * 2_000_000}, "bytes"),
+        (lambda: obj({"k" * 1_000_000: obj({f"k{i}": {} for i in range(19_000)})}), "path is longer"),
         (lambda: nested(100), "deeper"),
         (lambda: nested(5000), "deeper"),
         (lambda: chain(2000, lambda ref: ref), "deeper"),
@@ -62,7 +64,7 @@ def test_a_malformed_schema_is_refused_with_its_path(document, path, words):
     ],
 )
 def test_a_schema_past_a_limit_is_refused(build, words):
-    with pytest.raises(SchemaError, match=words):
+    with pytest.raises(SchemaLimitError, match=words):
         Schema(build())
 
 
