@@ -1,18 +1,23 @@
 """The ASGI application."""
 
+import inspect
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import JSONResponse
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from fastapi.routing import APIRoute
+from prometheus_client.exposition import choose_encoder
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from server.config.settings import ApiSettings
 from server.http.body import with_body_schemas
 from server.http.errors import ApiError
 from server.http.middleware import with_middleware
+from server.http.request_log import request_log_of
 from server.playground import STATIC_FILES, playground_routes
 from server.protocols.anthropic.routes import anthropic_routes
 from server.protocols.errors import error_response
@@ -24,10 +29,12 @@ from server.service.turns import TurnService
 def create_app(service: TurnService, settings: ApiSettings) -> FastAPI:
     # FastAPI's own documentation pages load scripts from other hosts.
     app = FastAPI(title="tooljig", version=version("tooljig"), docs_url=None, redoc_url=None, redirect_slashes=False)
-    app.add_middleware(with_middleware, settings=settings, error_response=error_response, keyless_paths=STATIC_FILES)
-    for routes in (openai_routes, anthropic_routes, token_routes):
-        app.include_router(routes(service, settings))
-    app.include_router(playground_routes())
+    routers = [routes(service, settings) for routes in (openai_routes, anthropic_routes, token_routes)]
+    for router in (*routers, playground_routes()):
+        app.include_router(router)
+    # The last one added is the outermost.
+    app.add_middleware(_with_direct_posts, routers)
+    app.add_middleware(with_middleware, settings, error_response, STATIC_FILES, service.metrics.registry)
 
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:
@@ -35,7 +42,9 @@ def create_app(service: TurnService, settings: ApiSettings) -> FastAPI:
         hint = "/openapi.json lists the routes."
         if not path.startswith("/v1/") or path.startswith("/v1/v1/"):
             hint = "OpenAI's clients need a base URL that ends in /v1, and Anthropic's one that does not."
-        response = error_response(path, ApiError(error.status_code, f"{error.detail}: {request.method} {path}. {hint}"))
+        refusal = ApiError(error.status_code, f"{error.detail}: {request.method} {path}. {hint}")
+        request_log_of(request).note_error(refusal)
+        response = error_response(path, refusal)
         response.headers.update(error.headers or {})
         return response
 
@@ -46,8 +55,9 @@ def create_app(service: TurnService, settings: ApiSettings) -> FastAPI:
         return JSONResponse({"status": "ok"})
 
     @app.get("/metrics", response_class=Response)
-    async def metrics() -> Response:
-        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+    async def metrics(request: Request) -> Response:
+        encode, media_type = choose_encoder(request.headers.get("accept", ""))
+        return Response(encode(service.metrics.registry), media_type=media_type)
 
     plain_spec = app.openapi
 
@@ -57,3 +67,22 @@ def create_app(service: TurnService, settings: ApiSettings) -> FastAPI:
 
     app.openapi = spec  # type: ignore[method-assign]
     return app
+
+
+def _with_direct_posts(app: ASGIApp, routers: Iterable[APIRouter]) -> ASGIApp:
+    """Calls POST handlers that take only the request directly: FastAPI's routing and injection would only cost time."""
+    handlers = {
+        route.path: route.endpoint
+        for router in routers
+        for route in router.routes
+        if isinstance(route, APIRoute) and route.methods == {"POST"} and not route.dependencies
+        if list(inspect.signature(route.endpoint).parameters) == ["request"]
+        if not route.param_convertors
+    }
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        handler = handlers.get(scope["path"]) if scope.get("method") == "POST" else None
+        respond = app if handler is None else await handler(Request(scope, receive))
+        await respond(scope, receive, send)
+
+    return dispatch

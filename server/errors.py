@@ -19,6 +19,15 @@ class ReplyTimeoutError(Exception):
     code = "timeout"
 
 
+class ShutdownError(Exception):
+    """A request was still open at the shutdown timeout."""
+
+    code = "server_shutting_down"
+
+    def __init__(self) -> None:
+        super().__init__("The server is shutting down, and this request did not finish in time. Send it again.")
+
+
 class UnknownModelError(Exception):
     """A request names a model that is not served here."""
 

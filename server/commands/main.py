@@ -1,6 +1,7 @@
 """The `tooljig` command."""
 
 import argparse
+import signal
 import sys
 from importlib.metadata import version
 
@@ -16,10 +17,11 @@ def main() -> None:
             from server.commands.check import check
 
             sys.exit(check(_parser().parse_args().file))
-        serve_options = parse_options(arguments)
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # as PID 1, the process would otherwise ignore it
+        settings = parse_options(arguments)
         from server.commands.serve import serve
 
-        serve(serve_options)
+        serve(settings)
     except StartError as error:
         sys.exit(f"tooljig: {error}")
     except KeyboardInterrupt:

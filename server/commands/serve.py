@@ -1,98 +1,97 @@
 """Runs `tooljig serve`: the engine on the main thread, and HTTP on another."""
 
-import gc
-import json
 import logging
-import shlex
-import signal
 import socket
 import threading
-from argparse import Namespace
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
-import uvicorn
+from starlette.types import Receive, Scope, Send
 
-from server.config.flags import api_settings, service_settings, set_up_logging
-from server.config.settings import ApiSettings
+from server.commands.signals import exit_at_once_on_signals, handle_signals
+from server.commands.welcome import print_welcome
+from server.config.logs import set_up_logging
+from server.config.settings import ServeSettings, is_loopback
 from server.errors import StartError
-from server.service.model_source import check_source
+from server.http.errors import ApiError
+from server.http.middleware import with_middleware
+from server.http.server import HttpServer
+from server.playground import STATIC_FILES
+from server.protocols.errors import error_response
+from server.ray.launch import serve_replicas
+from server.service.start import run_service
+
+if TYPE_CHECKING:
+    from server.service.turns import TurnService
 
 logger = logging.getLogger(__name__)
 
-_EXAMPLE_REQUEST = {
-    "messages": [{"role": "user", "content": "What is the weather in Oslo?"}],
-    "temperature": 0,
-    "tools": [
-        {
-            "type": "function",
-            "function": {
-                "name": "get_weather",
-                "description": "Get the current weather in a city.",
-                "parameters": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
-            },
-        }
-    ],
-}
 
-
-def serve(options: Namespace) -> None:
-    set_up_logging(options.log_level)
-    gc.disable()  # until all is loaded: collections would only slow the imports
-    # First, so that a taken port is reported before any long wait.
-    listener = _bind(options.host, options.port)
-    settings = api_settings(options, listener.getsockname()[0])
-    logger.info("Loading %s", options.model)
-    check_source(options.model)
-    if options.ray_address and not options.replicas:
-        raise StartError("--ray-address needs --replicas")
-    if options.replicas:
-        from server.ray.launch import serve_replicas
-
-        gc.enable()
-        serve_replicas(options, settings, listener, _welcome(listener, settings, shows_key=not options.api_key))
+def serve(settings: ServeSettings) -> None:
+    set_up_logging(settings.log_level)
+    if settings.is_default_model:
+        logger.warning("No model was given, so the default is served: %s", settings.service.model.name)
+    if settings.replicas:
+        _serve_on_ray(settings)
         return
-    from sse_starlette.sse import AppStatus
+    listener = _bind(settings.host, settings.port)  # first, so that a taken port is reported before any long wait
+    if not is_loopback(listener.getsockname()[0]):
+        settings = replace(settings, api=settings.api.made_public())
+    _serve_here(settings, listener)
 
-    from server.app import create_app
-    from server.service.load import load_service, tune_interpreter
 
-    service = load_service(service_settings(options, settings.limits))
-    config = uvicorn.Config(
-        create_app(service, settings),
-        loop="asyncio",
-        http="h11",
-        log_config=None,
-        access_log=False,
-        lifespan="off",
-        timeout_graceful_shutdown=options.shutdown_timeout,
-    )
-    http = uvicorn.Server(config)
-    AppStatus.disable_automatic_graceful_drain()  # or a signal would cut open streams at once
-    if hasattr(socket, "TCP_USER_TIMEOUT"):  # the kernel then drops a client that never reads the rest of its reply
-        listener.setsockopt(
-            socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, min(settings.limits.client_timeout, 10**6) * 1000
-        )
+def _serve_here(settings: ServeSettings, listener: socket.socket) -> None:
+    api, address = settings.api, listener.getsockname()[:2]
+    loading_app = with_middleware(_still_loading, api, error_response, STATIC_FILES)
+    http = HttpServer(loading_app, api.limits.client_timeout, settings.shutdown_timeout_s)
+    ready: TurnService | None = None
 
     def run_http() -> None:
         try:
             http.run([listener])
         finally:
-            service.engine.stop_engine()
+            if ready is not None:
+                ready.engine.stop_engine()
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, http.handle_exit)
-    tune_interpreter()
+    def on_ready(service: "TurnService") -> None:
+        from server.app import create_app  # slow, and /health must answer before that
+
+        nonlocal ready
+        ready = service
+        http.app, http.fail_replies = create_app(service, api), service.engine.fail_jobs
+        handle_signals(http.handle_exit)
+        print_welcome(api, *address)
+
+    exit_at_once_on_signals()
     thread = threading.Thread(target=run_http, name="http")
     thread.start()
-    print(_welcome(listener, settings, shows_key=not options.api_key), flush=True)
     try:
-        # On the thread that loaded the model: a second team of OpenMP threads would slow every operation.
-        service.engine.run_engine()
+        run_service(settings.service, on_ready)
     except Exception as error:
+        if ready is None:
+            raise
         logger.exception("The engine has died")
         raise SystemExit(1) from error
     finally:
         http.should_exit = True
         thread.join()
+
+
+async def _still_loading(scope: Scope, receive: Receive, send: Send) -> None:
+    raise ApiError(503, "The model is still loading. Try again soon.", code="model_loading")
+
+
+def _serve_on_ray(settings: ServeSettings) -> None:
+    host, port = settings.host, settings.port
+    # A running cluster's proxy may hold the port already, or be on another machine.
+    if settings.ray_address is None or port == 0:
+        with _bind(host, port) as listener:
+            host, port = listener.getsockname()[:2]
+    # That proxy also keeps its own address, whatever --host says.
+    is_public = settings.ray_address is not None or not is_loopback(host)
+    api = settings.api.made_public() if is_public else settings.api
+    serve_replicas(replace(settings, host=host, port=port, api=api), partial(print_welcome, api))
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -101,22 +100,7 @@ def _bind(host: str, port: int) -> socket.socket:
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(address)
-        listener.listen()  # only this keeps a second server from taking the port while the model loads
+        listener.listen()  # with SO_REUSEADDR, binding alone does not reserve the port
     except OSError as error:
         raise StartError(f"cannot listen on {host}:{port}: {error.strerror}; change --host or --port") from None
     return listener
-
-
-def _welcome(listener: socket.socket, settings: ApiSettings, shows_key: bool) -> str:
-    """A key that the user gave stays out of the output, which often ends up in logs."""
-    host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    url = f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
-    lines = [f"\nServing {settings.model_names[0]} at {url}", f"Playground: {url.removesuffix('v1')}"]
-    headers = "-H 'Content-Type: application/json'"
-    if settings.api_keys:
-        key = settings.api_keys[0] if shows_key else "$TOOLJIG_API_KEY"
-        lines.append(f"API key, made for this run: {key}" if shows_key else "Put your key in TOOLJIG_API_KEY.")
-        headers += f' -H "Authorization: Bearer {key}"'
-    body = shlex.quote(json.dumps(_EXAMPLE_REQUEST))
-    return "\n".join([*lines, "Try a tool call:\n", f"curl {url}/chat/completions {headers} -d {body}\n"])

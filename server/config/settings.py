@@ -1,8 +1,10 @@
 """The typed settings that the flags become."""
 
 import ipaddress
+import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from chat_templates.request import OnConflict
@@ -16,10 +18,17 @@ class ApiSettings:
     model_names: tuple[str, ...]
     accepts_any_model: bool = True  # so that code written for another server runs unchanged
     api_keys: tuple[str, ...] = ()
+    is_key_generated: bool = False
     allowed_origins: tuple[str, ...] = ()  # web pages that may call the API
-    is_local_only: bool = True  # refuse foreign Host and Origin headers
+    is_local_only: bool = True  # without a key, refuse foreign Host and Origin headers; --no-auth turns it off
     eager_tool_arguments: bool = False
     limits: Limits = field(default_factory=Limits)
+
+    def made_public(self) -> "ApiSettings":
+        """For an address that others may reach, which needs a key unless --no-auth was given."""
+        if self.api_keys or not self.is_local_only:
+            return self
+        return replace(self, api_keys=(f"tj-{secrets.token_urlsafe(24)}",), is_key_generated=True)
 
     def resolve_model(self, name: str | None) -> str:
         """The name for the reply's `model` field."""
@@ -53,6 +62,22 @@ class ServiceSettings:
     limits: Limits = field(default_factory=Limits)
 
 
+@dataclass(frozen=True)
+class ServeSettings:
+    """All that `tooljig serve` takes."""
+
+    api: ApiSettings
+    service: ServiceSettings
+    host: str
+    port: int
+    shutdown_timeout_s: int
+    log_level: str
+    is_default_model: bool  # neither the command nor the environment names one
+    replicas: int | None  # None serves without Ray
+    ray_address: str | None  # None starts a cluster on this machine
+
+
+@lru_cache(maxsize=64)  # called for each request to a server without a key
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

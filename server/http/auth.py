@@ -35,7 +35,7 @@ def _key_index(headers: Headers, keys: tuple[str, ...]) -> int:
     ]
     if not matches:
         message = "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'."
-        raise ApiError(401, message, code="invalid_api_key")
+        raise ApiError(401, message, code="invalid_api_key", log_message="The API key is missing or wrong.")
     return matches[0]
 
 

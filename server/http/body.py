@@ -41,15 +41,22 @@ def with_body_schemas(spec: dict[str, Any]) -> dict[str, Any]:
     return spec
 
 
-def _without_lone_surrogates(text: str) -> str:
+def without_lone_surrogates(text: str) -> str:
     """JavaScript writes a lone surrogate when it truncates a string, such as a tool's output, within an emoji."""
     # Escaped backslashes are hidden from the regex behind U+D800, which decoded UTF-8 cannot contain.
     return _LONE_SURROGATE.sub("\ufffd", text.replace("\\\\", "\ud800")).replace("\ud800", "\\\\")
 
 
+def _decode(body: bytes) -> Any:
+    try:
+        return from_json(body, allow_inf_nan=False)
+    except ValueError:  # only the rare body with a byte order mark or a lone surrogate pays for the repair
+        return from_json(without_lone_surrogates(body.decode("utf-8-sig")), allow_inf_nan=False)
+
+
 def _parse(body: bytes, model: type[Model], limits: Limits) -> Model:
     try:
-        data = from_json(_without_lone_surrogates(body.decode("utf-8-sig")), allow_inf_nan=False)
+        data = _decode(body)
     except ValueError as error:
         raise ApiError(400, f"The request body is not valid JSON: {error}.") from None
     limits.check_body(data)
@@ -60,4 +67,4 @@ def _parse(body: bytes, model: type[Model], limits: Limits) -> Model:
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]).lstrip(".")
         cause = "Input should be an object" if first["type"] == "model_type" else first["msg"]
         message = f"Invalid '{path or 'body'}': {cause.removeprefix('Value error, ')}."
-        raise ApiError(400, message, path or None) from None
+        raise ApiError(400, message, path or None, log_message=f"Invalid field ({first['type']})") from None

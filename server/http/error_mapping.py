@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from chat_templates.request import RequestError
 from decoding.constraints.constraint import GrammarError
 from decoding.sampling import SamplingError
-from server.errors import BodyTooLargeError, LimitError, ReplyTimeoutError, UnknownModelError
+from server.errors import BodyTooLargeError, LimitError, ReplyTimeoutError, ShutdownError, UnknownModelError
 from server.http.errors import ApiError
 
 logger = logging.getLogger(__name__)
@@ -39,6 +39,8 @@ def as_api_error(error: Exception, params: Params | None = None) -> ApiError:
             return ApiError(404, str(error), "model", "model_not_found")
         case ReplyTimeoutError():
             return ApiError(408, str(error), code=error.code)
+        case ShutdownError():
+            return ApiError(503, str(error), code=error.code)
         case BodyTooLargeError():
             return ApiError(413, str(error))
         case GrammarError():  # not a 5xx: clients would retry what fails the same way each time

@@ -2,18 +2,20 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Collection
 
+from prometheus_client import CollectorRegistry, Counter
 from sse_starlette.sse import SendTimeoutError
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from server.config.settings import ApiSettings
+from server.errors import ShutdownError
 from server.http.auth import authenticate
+from server.http.error_mapping import as_api_error
 from server.http.errors import ApiError
 from server.http.request_log import RequestLog
 
@@ -21,30 +23,43 @@ logger = logging.getLogger(__name__)
 
 # All open requests' bodies together may take this many times --max-body-bytes.
 _MAX_FULL_BODIES = 16
-
+_POLLED_PATHS = ("/health", "/metrics")
+_EXPOSED_HEADERS = ("x-request-id", "request-id", "retry-after", "x-should-retry")
 
 # From a request's path and an error to the reply.
 ErrorResponder = Callable[[str, Exception], Response]
 
 
 def with_middleware(
-    app: ASGIApp, settings: ApiSettings, error_response: ErrorResponder, keyless_paths: Collection[str]
+    app: ASGIApp,
+    settings: ApiSettings,
+    error_response: ErrorResponder,
+    keyless_paths: Collection[str],
+    registry: CollectorRegistry | None = None,
 ) -> ASGIApp:
     """CORS goes outermost, as a browser's preflight request has no API key."""
-    app = _RequestMiddleware(app, settings, error_response, keyless_paths)
+    app = _RequestMiddleware(app, settings, error_response, keyless_paths, registry)
     if origins := settings.allowed_origins:
-        return CORSMiddleware(app, origins, ["GET", "POST"], allow_headers=["*"], expose_headers=["x-request-id"])
+        return CORSMiddleware(app, origins, ["GET", "POST", "DELETE"], ["*"], expose_headers=_EXPOSED_HEADERS)
     return app
 
 
 class _RequestMiddleware:
     def __init__(
-        self, app: ASGIApp, settings: ApiSettings, error_response: ErrorResponder, keyless_paths: Collection[str]
+        self,
+        app: ASGIApp,
+        settings: ApiSettings,
+        error_response: ErrorResponder,
+        keyless_paths: Collection[str],
+        registry: CollectorRegistry | None,
     ) -> None:
-        self._error_response = error_response
-        self._keyless_paths = keyless_paths
         self._app = app
         self._settings = settings
+        self._error_response = error_response
+        self._keyless_paths = keyless_paths
+        self._refusals = Counter(
+            "tooljig_refusals", "Requests answered with an error status.", ["status", "code"], registry=registry
+        )
         self._num_open = 0
         self._num_body_bytes = 0
 
@@ -53,60 +68,61 @@ class _RequestMiddleware:
             await self._app(scope, receive, send)
             return
         request_log = scope["request_log"] = RequestLog()
-        started, has_started = time.perf_counter(), False
+        path, has_started = scope["path"], False
 
         async def send_with_id(message: Message) -> None:
             nonlocal has_started
             if message["type"] == "http.response.start":
                 has_started, request_log.status = True, message["status"]
-                MutableHeaders(scope=message).setdefault("x-request-id", request_log.id)
+                headers, request_id = message.get("headers", ()), request_log.id.encode()
+                if b"request-id" not in dict(headers):  # Ray's gateway keeps the replica's
+                    message["headers"] = [*headers, (b"x-request-id", request_id), (b"request-id", request_id)]
             await send(message)
 
+        async def refuse(error: Exception) -> None:
+            request_log.note_error(api_error := as_api_error(error))
+            if not has_started:
+                await self._error_response(path, api_error)(scope, receive, send_with_id)
+
         try:
-            if scope["path"] != "/health":
-                request_log.cache_scope = authenticate(
-                    Headers(scope=scope), self._settings, scope["path"] not in self._keyless_paths
-                )
+            if path != "/health":
+                needs_key = path not in self._keyless_paths
+                request_log.cache_scope = authenticate(Headers(scope=scope), self._settings, needs_key)
             await (self._admit if scope["method"] == "POST" else self._app)(scope, receive, send_with_id)
         except ClientDisconnect:
             pass
         except SendTimeoutError:
             request_log.facts["error"] = "client_stalled"
+        except asyncio.CancelledError as cancellation:
+            if ShutdownError.code not in cancellation.args:
+                raise
+            await refuse(ShutdownError())
         except Exception as error:
             if has_started:
                 raise
-            await self._error_response(scope["path"], error)(scope, receive, send_with_id)
+            await refuse(error)
         finally:
-            # The route's own pattern: the path is the client's text.
-            route = getattr(scope.get("route"), "path", "-")
-            facts = "".join(f" {name}={value}" for name, value in request_log.facts.items())
-            level = logging.DEBUG if route in ("/health", "/metrics") and request_log.status == 200 else logging.INFO
-            milliseconds = (time.perf_counter() - started) * 1000
-            logger.log(
-                level,
-                "%s %s %s %d %.0fms%s",
-                request_log.id,
-                scope["method"],
-                route,
-                request_log.status,
-                milliseconds,
-                facts,
-            )
+            self._record(scope["method"], path, request_log)
+
+    def _record(self, method: str, path: str, request_log: RequestLog) -> None:
+        if request_log.error is not None and request_log.status >= 400:
+            self._refusals.labels(request_log.status, request_log.error.code or "").inc()
+        level = logging.DEBUG if path in _POLLED_PATHS and request_log.status in (200, 503) else logging.INFO
+        if logger.isEnabledFor(level):
+            logger.log(level, request_log.line(method, path))
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         limits, num_bytes, is_read = self._settings.limits, 0, False
-        overloaded = ApiError(
-            503, "The server has too many open requests. Try again soon.", code="server_is_overloaded"
-        )
         if self._num_open >= limits.max_open_requests:
-            raise overloaded
-
+            raise _overloaded("too many open requests (--max-open-requests)")
         deadline = asyncio.get_running_loop().time() + limits.client_timeout
 
         async def receive_within_limits() -> Message:
             nonlocal num_bytes, is_read
+            if is_read:
+                return await receive()
             try:
-                async with asyncio.timeout_at(None if is_read else deadline):
+                async with asyncio.timeout_at(deadline):
                     message = await receive()
             except TimeoutError:
                 raise ApiError(408, "The request's body took too long to arrive (--client-timeout).") from None
@@ -115,7 +131,7 @@ class _RequestMiddleware:
             self._num_body_bytes += size
             limits.check_size(num_bytes)
             if size and self._num_body_bytes > _MAX_FULL_BODIES * limits.max_body_bytes:
-                raise overloaded
+                raise _overloaded("too many large requests open (--max-body-bytes)")
             return message
 
         self._num_open += 1
@@ -124,3 +140,7 @@ class _RequestMiddleware:
         finally:
             self._num_open -= 1
             self._num_body_bytes -= num_bytes
+
+
+def _overloaded(cause: str) -> ApiError:
+    return ApiError(503, f"The server has {cause}. Try again soon.", code="server_is_overloaded")

@@ -1,55 +1,93 @@
 """Runs `tooljig serve --replicas N` until it is told to stop."""
 
 import importlib.util
+import logging
 import os
 import secrets
 import signal
-import socket
 import tempfile
 import threading
-from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from server.config.settings import ApiSettings
+from server.config.settings import ServeSettings
 from server.errors import StartError
+from server.service.model_source import check_source
+
+logger = logging.getLogger(__name__)
 
 
-def serve_replicas(options: Namespace, settings: ApiSettings, listener: socket.socket, welcome: str) -> None:
+def serve_replicas(settings: ServeSettings, on_ready: Callable[[str, int], None]) -> None:
+    """`on_ready` gets the host and the port of Serve's proxy."""
     if importlib.util.find_spec("ray") is None:
         raise StartError("--replicas needs Ray; install 'tooljig[ray]'")
-    if options.ray_address is None:
+    model, num_replicas = settings.service.model, settings.replicas or 1
+    check_source(model.name)
+    if Path(model.name).exists():  # the replicas may have another working folder
+        model = replace(model, name=str(Path(model.name).resolve()))
+        settings = replace(settings, service=replace(settings.service, model=model))
+    if settings.ray_address is None:
         # Whoever reaches a Ray port can run code, so our cluster gets loopback and a token. Ray reads these on import.
         os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
         os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    if Path(options.model).exists():
-        options.model = str(Path(options.model).resolve())
     import ray
+
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            ray.init(settings.ray_address) if settings.ray_address else _start_cluster(Path(folder), num_replicas)
+        except ConnectionError as error:
+            raise StartError(f"cannot reach Ray at {settings.ray_address}: {error}") from None
+        try:
+            _check_gpus(model.device, num_replicas, int(ray.cluster_resources().get("GPU", 0)))
+            _run_until_stopped(settings, on_ready)
+        finally:
+            ray.shutdown()
+
+
+def _check_gpus(device: str, num_replicas: int, num_gpus: int) -> None:
+    """Ray would wait forever for the missing ones."""
+    if device == "cuda" and not num_gpus:
+        raise StartError("--device is cuda, but the Ray cluster has no GPU; use --device cpu")
+    if device != "cpu" and 0 < num_gpus < num_replicas:
+        raise StartError(f"the cluster has {num_gpus} GPUs, and each replica needs one; lower --replicas")
+
+
+def _run_until_stopped(settings: ServeSettings, on_ready: Callable[[str, int], None]) -> None:
     from ray import serve
+    from ray.serve.exceptions import RayServeException
 
     from server.ray.application import application
 
-    host, port = listener.getsockname()[:2]
-    listener.close()  # Ray's proxy takes the port over
-    with tempfile.TemporaryDirectory() as folder:
+    try:
+        serve.start(http_options={"host": settings.host, "port": settings.port})
+        address = _proxy_address(settings)
         try:
-            ray.init(options.ray_address) if options.ray_address else _start_cluster(Path(folder), options.replicas)
-        except ConnectionError as error:
-            raise StartError(f"cannot reach Ray at {options.ray_address}: {error}") from None
-        if 0 < (num_gpus := ray.cluster_resources().get("GPU", 0)) < options.replicas and options.device != "cpu":
-            raise StartError(f"the cluster has {num_gpus:.0f} GPUs, and each replica needs one; lower --replicas")
-        try:
-            serve.start(http_options={"host": host, "port": port})
-            serve.run(application(options, settings), name="tooljig")
+            serve.run(application(settings), name="tooljig")
             stopped = threading.Event()
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: stopped.set())
-            print(welcome, flush=True)
+            on_ready(*address)
             stopped.wait()
-        except RuntimeError as error:
-            raise StartError(f"the replicas did not start: {str(error).strip().splitlines()[-1]}") from None
         finally:
             serve.delete("tooljig")
-            ray.shutdown()
+    except (RuntimeError, RayServeException) as error:
+        raise StartError(f"the replicas did not start: {str(error).strip().splitlines()[-1]}") from None
+
+
+def _proxy_address(settings: ServeSettings) -> tuple[str, int]:
+    """If Serve was already running, its proxy has ignored --host and --port."""
+    from ray.serve.context import _get_global_client  # the public way is through the dashboard, which may be off
+
+    details = _get_global_client().get_serve_details()
+    if not details["proxies"]:
+        raise StartError("Ray Serve runs on this cluster without an HTTP proxy; restart it with one")
+    host, port = details["http_options"]["host"], details["http_options"]["port"]
+    if (host, port) != (settings.host, settings.port):
+        logger.warning("Ray Serve already listens on %s:%d, so --host and --port have no effect", host, port)
+    if settings.ray_address and host in ("0.0.0.0", "::"):
+        host = details["controller_info"]["node_ip"]  # the head node, which need not be this machine
+    return host, port
 
 
 def _start_cluster(folder: Path, num_replicas: int) -> None:

@@ -2,40 +2,34 @@
 
 import asyncio
 import threading
-from argparse import Namespace
 from collections.abc import AsyncGenerator
 from concurrent.futures import Future
 
 from starlette.types import Message, Scope
 
 from server.app import create_app
-from server.config.flags import service_settings, set_up_logging
-from server.config.settings import ApiSettings
-from server.service.model_source import check_source
+from server.config.logs import set_up_logging
+from server.config.settings import ServeSettings
+from server.service.start import run_service
 from server.service.turns import TurnService
 
 
 class Replica:
-    def __init__(self, options: Namespace, settings: ApiSettings) -> None:
-        set_up_logging(options.log_level)
-        check_source(options.model)
-        from server.service.load import load_service, tune_interpreter  # slow, and of no use on Ray's driver
-
+    def __init__(self, settings: ServeSettings) -> None:
+        set_up_logging(settings.log_level)
         loaded: Future[TurnService] = Future()
 
-        def run_engine() -> None:
-            # The thread that loads the model must also run it: a second team of OpenMP threads would slow it.
+        def run() -> None:
             try:
-                loaded.set_result(service := load_service(service_settings(options, settings.limits)))
+                run_service(settings.service, loaded.set_result)
             except Exception as error:
+                if loaded.done():
+                    raise
                 loaded.set_exception(error)
-            else:
-                service.engine.run_engine()
 
-        threading.Thread(target=run_engine, name="engine", daemon=True).start()
+        threading.Thread(target=run, name="engine", daemon=True).start()
         self._service = loaded.result()
-        self._app = create_app(self._service, settings)
-        tune_interpreter()
+        self._app = create_app(self._service, settings.api)
 
     def check_health(self) -> None:
         """Ray replaces a replica for which this raises."""

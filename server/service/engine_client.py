@@ -14,7 +14,7 @@ class EngineClient:
         self._job_ids = itertools.count()
         self._queues: dict[int, asyncio.Queue[Output]] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
-        self.failure: Exception | None = None  # set once the engine has died
+        self.failure: Exception | None = None  # set once the engine has died, or the shutdown timeout has passed
 
     async def generate(self, job: Job) -> AsyncGenerator[Output]:
         """The job's outputs. Closing the generator early cancels the job."""
@@ -40,9 +40,13 @@ class EngineClient:
         try:
             self._worker.run(self._deliver)
         except Exception as error:
-            self.failure = error
-            self._deliver([Output(job_id, error=error) for job_id in list(self._queues)])
+            self.fail_jobs(error)
             raise
+
+    def fail_jobs(self, error: Exception) -> None:
+        """Ends every open job, and any later one, with the error. May be called from any thread."""
+        self.failure = error
+        self._deliver([Output(job_id, error=error) for job_id in list(self._queues)])
 
     def stop_engine(self) -> None:
         self._worker.stop()

@@ -9,8 +9,6 @@ import httpx
 import pytest
 from pydantic import ValidationError
 
-from server.config.flags import parse_options
-from server.errors import StartError
 from server.protocols.openai.chat_request import ChatRequest
 from tests.servers import serving, tool, user, wait_until
 
@@ -109,9 +107,3 @@ def test_a_list_of_bad_items_costs_one_error():
             {"messages": [{"role": "user", "tool_calls": [0] * 9}] * 9, "logit_bias": {"a": 1, "b": 1}}
         )
     assert raised.value.error_count() == 2
-
-
-def test_a_second_key_is_never_taken_for_the_model():
-    assert parse_options(["--api-key", "one", "some/model"]).api_key == ["one"]
-    with pytest.raises(StartError, match="repeat --api-key"):
-        parse_options(["--api-key", "one", "two"])
