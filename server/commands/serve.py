@@ -23,12 +23,14 @@ from server.ray.launch import serve_replicas
 from server.service.start import run_service
 
 if TYPE_CHECKING:
+    from decoding.model.load import ModelLoader
     from server.service.turns import TurnService
 
 logger = logging.getLogger(__name__)
 
 
-def serve(settings: ServeSettings) -> None:
+def serve(settings: ServeSettings, loader_class: "type[ModelLoader] | None" = None) -> None:
+    """A benchmark passes its own `loader_class`, to simulate the device."""
     set_up_logging(settings.log_level)
     if settings.is_default_model:
         logger.warning("No model was given, so the default is served: %s", settings.service.model.name)
@@ -38,10 +40,10 @@ def serve(settings: ServeSettings) -> None:
     listener = _bind(settings.host, settings.port)  # first, so that a taken port is reported before any long wait
     if not is_loopback(listener.getsockname()[0]):
         settings = replace(settings, api=settings.api.made_public())
-    _serve_here(settings, listener)
+    _serve_here(settings, listener, loader_class)
 
 
-def _serve_here(settings: ServeSettings, listener: socket.socket) -> None:
+def _serve_here(settings: ServeSettings, listener: socket.socket, loader_class: "type[ModelLoader] | None") -> None:
     api, address = settings.api, listener.getsockname()[:2]
     loading_app = with_middleware(_still_loading, api, error_response, STATIC_FILES)
     http = HttpServer(loading_app, api.limits.client_timeout, settings.shutdown_timeout_s)
@@ -67,7 +69,7 @@ def _serve_here(settings: ServeSettings, listener: socket.socket) -> None:
     thread = threading.Thread(target=run_http, name="http")
     thread.start()
     try:
-        run_service(settings.service, on_ready)
+        run_service(settings.service, on_ready, loader_class)
     except Exception as error:
         if ready is None:
             raise

@@ -197,7 +197,7 @@ def _flags() -> dict[str, dict[str, dict[str, Any]]]:
     }
     engine = {
         "--max-model-len": count("tokens of prompt and reply (default: the model's limit)"),
-        "--max-num-seqs": count("replies in progress", 64),
+        "--max-num-seqs": count("replies in progress (default: by device)"),
         "--max-num-batched-tokens": count("tokens in one step of chunked prefill (default: by device)"),
         "--kv-cache-memory-bytes": count("size of the KV cache (default: from free memory)"),
         "--gpu-memory-utilization": value("share of the GPU's memory to use", 0.9, type=real(0.01, 1), metavar="F"),

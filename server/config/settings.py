@@ -22,6 +22,7 @@ class ApiSettings:
     allowed_origins: tuple[str, ...] = ()  # web pages that may call the API
     is_local_only: bool = True  # without a key, refuse foreign Host and Origin headers; --no-auth turns it off
     eager_tool_arguments: bool = False
+    replica_id: str = ""  # under Ray
     limits: Limits = field(default_factory=Limits)
 
     def made_public(self) -> "ApiSettings":

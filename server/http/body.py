@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from fastapi import Request
@@ -16,14 +17,17 @@ _MAX_INLINE_BYTES = 2**18
 _LONE_SURROGATE = re.compile(r"\\u(?i:d[89ab][0-9a-f]{2}(?!\\ud[c-f])|(?<!\\ud[89ab]..\\u)d[c-f][0-9a-f]{2})")
 
 Model = TypeVar("Model", bound=BaseModel)
+Result = TypeVar("Result")
 
 
 async def read_body(request: Request, model: type[Model], limits: Limits) -> Model:
     """Whatever the Content-Type says: curl's default is not JSON."""
     body = b"".join([chunk async for chunk in request.stream()])
-    if len(body) > _MAX_INLINE_BYTES:
-        return await asyncio.to_thread(_parse, body, model, limits)
-    return _parse(body, model, limits)
+    return await off_loop_if_large(len(body), parse_body, body, model, limits)
+
+
+async def off_loop_if_large(num_bytes: int, work: Callable[..., Result], *arguments: Any) -> Result:
+    return await asyncio.to_thread(work, *arguments) if num_bytes > _MAX_INLINE_BYTES else work(*arguments)
 
 
 def takes(model: type[BaseModel]) -> dict[str, Any]:
@@ -54,7 +58,7 @@ def _decode(body: bytes) -> Any:
         return from_json(without_lone_surrogates(body.decode("utf-8-sig")), allow_inf_nan=False)
 
 
-def _parse(body: bytes, model: type[Model], limits: Limits) -> Model:
+def parse_body(body: bytes, model: type[Model], limits: Limits) -> Model:
     try:
         data = _decode(body)
     except ValueError as error:

@@ -6,6 +6,7 @@ import ray
 from ray import serve
 from ray.serve.config import RequestRouterConfig
 
+from decoding.model.settings import MAX_DEFAULT_NUM_SEQS
 from server.config.flags import parse_options
 from server.config.settings import ServeSettings
 from server.errors import StartError
@@ -36,7 +37,7 @@ def application(settings: ServeSettings) -> Any:
         Replica,
         num_replicas=num_replicas,
         ray_actor_options=needs,
-        max_ongoing_requests=2 * model.max_num_seqs,
+        max_ongoing_requests=2 * (model.max_num_seqs or MAX_DEFAULT_NUM_SEQS),
         max_queued_requests=settings.api.limits.max_open_requests,
         request_router_config=RequestRouterConfig(request_router_class="server.ray.router:AffinityRouter"),
         graceful_shutdown_timeout_s=settings.shutdown_timeout_s,

@@ -4,7 +4,9 @@ import asyncio
 import threading
 from collections.abc import AsyncGenerator
 from concurrent.futures import Future
+from dataclasses import replace
 
+from ray import serve
 from starlette.types import Message, Scope
 
 from server.app import create_app
@@ -29,7 +31,8 @@ class Replica:
 
         threading.Thread(target=run, name="engine", daemon=True).start()
         self._service = loaded.result()
-        self._app = create_app(self._service, settings.api)
+        replica_id = serve.get_replica_context().replica_id.unique_id
+        self._app = create_app(self._service, replace(settings.api, replica_id=replica_id))
 
     def check_health(self) -> None:
         """Ray replaces a replica for which this raises."""

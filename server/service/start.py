@@ -11,12 +11,17 @@ from server.errors import StartError
 from server.service.model_source import check_source
 
 if TYPE_CHECKING:
+    from decoding.model.load import ModelLoader
     from server.service.turns import TurnService
 
 logger = logging.getLogger(__name__)
 
 
-def run_service(settings: ServiceSettings, on_ready: Callable[["TurnService"], None]) -> None:
+def run_service(
+    settings: ServiceSettings,
+    on_ready: Callable[["TurnService"], None],
+    loader_class: "type[ModelLoader] | None" = None,
+) -> None:
     """Returns when the engine is stopped.
 
     One thread both loads the model and steps it: a second team of OpenMP threads would slow every operation.
@@ -24,11 +29,13 @@ def run_service(settings: ServiceSettings, on_ready: Callable[["TurnService"], N
     logger.info("Loading %s", settings.model.name)
     check_source(settings.model.name)
     gc.disable()  # collections would only slow the imports
-    from server.service.load import load_service, tune_interpreter  # slow, so a wrong name is reported first
+    # Slow, so a wrong name is reported first.
+    from decoding.model.load import ModelLoader
+    from server.service.load import load_service, tune_interpreter
 
     gc.freeze()
     gc.enable()
-    service = load_service(settings)
+    service = load_service(settings, loader_class or ModelLoader)
     if settings.defaults.template_options:
         _check_template_options(service)
     tune_interpreter()
