@@ -28,9 +28,9 @@ _LLAMA_CPP_NAMES = {
 
 def parse_options(arguments: list[str]) -> ServeSettings:
     options = _parse(arguments)
-    model = options.model or _take_model_from_lists(options) or os.environ.get("TOOLJIG_MODEL")
+    model = options.model or _take_model_from_lists(options) or os.environ.get("TOOLJIG_MODEL", "")
     # vLLM takes `--api-key A B`. Here B would be logged, and sent to the hub, as the model's name.
-    if ("--api-key", model) in zip(arguments, arguments[2:], strict=False) and not _is_model(options.model):
+    if ("--api-key", model) in zip(arguments, arguments[2:], strict=False) and not _is_model(model):
         raise StartError("repeat --api-key for each key, and give the model before it")
     if options.ray_address and not options.replicas:
         raise StartError("--ray-address needs --replicas")
