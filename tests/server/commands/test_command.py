@@ -47,6 +47,21 @@ def test_a_given_key_and_name_and_the_models_own_defaults(random_model_folder, t
         assert "s3cret" not in server.log
 
 
+def test_defaults_fill_what_a_request_leaves_out(random_model_folder, tmp_path):
+    template = (random_model_folder / "chat_template.jinja").read_text()
+    (tmp_path / "template").write_text("{{ motto }}" + template)
+    flags = ["--chat-template", tmp_path / "template", "--default-chat-template-kwargs", '{"motto": "Carpe diem"}']
+    with serving(*flags, "--temp", 0, "--max-tokens", 3, "--served-model-name", "local", random_model_folder) as server:
+
+        def post(**changes):
+            return server.post({"messages": user("Hi"), "ignore_eos": True} | changes).json()
+
+        assert f"Loading {random_model_folder}" in server.log and post()["model"] == "local"
+        assert [post(**limit)["usage"]["completion_tokens"] for limit in ({}, {"max_tokens": 5})] == [3, 5]
+        assert post(seed=1)["choices"] == post(seed=2)["choices"] != post(seed=2, temperature=2)["choices"]
+        assert post()["usage"]["prompt_tokens"] > post(chat_template_kwargs={"motto": ""})["usage"]["prompt_tokens"]
+
+
 def test_web_pages_cannot_reach_a_server_without_a_key(babbler):
     for headers in ({"Origin": "https://site.example"}, {"Origin": "null"}, {"Host": "site.example"}, {"Host": "["}):
         assert babbler.post(HELLO, headers=headers).status_code == 403

@@ -43,6 +43,13 @@ def test_keys_share_no_prefixes(strict):
     assert [usage["prompt_tokens_details"]["cached_tokens"] > 0 for usage in usages] == [False, True, False]
 
 
+def test_a_page_may_delete_and_read_the_request_id(strict):
+    preflight = {"Origin": ORIGIN, "Access-Control-Request-Method": "DELETE"}
+    assert httpx.options(f"{strict.url}/responses/x", headers=preflight).status_code == 200
+    exposed = strict.post(HELLO, headers={"Origin": ORIGIN}).headers["access-control-expose-headers"]
+    assert {"request-id", "x-request-id", "retry-after"} <= set(exposed.split(", "))
+
+
 def test_cors_is_on_only_for_the_named_origin(strict, babbler):
     def allowed(server, origin):
         headers = {"Origin": origin, "Access-Control-Request-Method": "POST"}
