@@ -12,6 +12,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from benchmarks.gpu.replay import Recording, ReplayRunner, Throughput, record, replay, without_forcing
+from benchmarks.gpu.shape import LLAMA_8B_SHAPE
 from benchmarks.gpu.tokenizer import train_tokenizer, vocabulary_of
 from benchmarks.workloads.catalogs import exchanges
 from decoding.batch import Batch, Runner, SamplePoint, Segment
@@ -43,14 +44,7 @@ class Scale:
 
 LLAMA_8B = Scale(
     "Llama-3.1-8B's shape",
-    {
-        "vocab_size": 128256,
-        "hidden_size": 4096,
-        "intermediate_size": 14336,
-        "num_hidden_layers": 32,
-        "num_attention_heads": 32,
-        "num_key_value_heads": 8,
-    },
+    LLAMA_8B_SHAPE,
     torch.bfloat16,
     context_tokens=2048,
     num_repeats=100,
@@ -102,7 +96,8 @@ def measure(scale: Scale, device: torch.device) -> Iterator[Row]:
     yield Row("tokens in the vocabulary", f"{vocabulary.num_tokens:,}")
     yield Row("tokens in a prompt and in a replayed reply, mean", f"{prompt_tokens:.0f} and {reply_tokens:.0f}")
 
-    model, started = _random_model(scale, device), time.perf_counter()
+    config = AutoConfig.for_model("llama", max_position_embeddings=_MAX_LENGTH, **scale.model)
+    model, started = random_model(config, scale.dtype, device), time.perf_counter()
     settings = GpuSettings(_MAX_LENGTH, scale.context_tokens, scale.num_clients, pool_bytes=scale.pool_bytes)
     runner = start_runner(model, vocabulary.num_tokens, settings)
     num_graphs = len(runner.work.graphs.by_shape) if runner.work else 0
@@ -128,11 +123,10 @@ def measure(scale: Scale, device: torch.device) -> Iterator[Row]:
     yield Row(f"{name}, ratio of the two", f"{fast.tokens_per_s / plain.tokens_per_s:.2f}×", "≥ 2×")
 
 
-def _random_model(scale: Scale, device: torch.device) -> Any:
+def random_model(config: Any, dtype: torch.dtype, device: torch.device) -> Any:
     torch.manual_seed(0)
-    config = AutoConfig.for_model("llama", max_position_embeddings=_MAX_LENGTH, **scale.model)
     with device:
-        model = AutoModelForCausalLM.from_config(config, attn_implementation=ATTENTION_NAME, dtype=scale.dtype)
+        model = AutoModelForCausalLM.from_config(config, attn_implementation=ATTENTION_NAME, dtype=dtype)
     prepare_for_gpu(model.eval().requires_grad_(False), device)
     return model
 

@@ -16,8 +16,8 @@ from transformers import PreTrainedTokenizerFast
 
 from decoding.vocabulary import Vocabulary
 
-_END = "<|im_end|>"
-_CONTROL_TOKENS = ["<|im_start|>", _END, "<tool_call>", "</tool_call>"]
+END_TOKEN = "<|im_end|>"
+_CONTROL_TOKENS = ["<|im_start|>", END_TOKEN, "<tool_call>", "</tool_call>", "<|python_tag|>"]
 # Words with the character before them, up to three digits, runs of punctuation, and white space.
 _PIECES = r"[^\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+\n*|\s+"
 _CHATML = (
@@ -41,7 +41,7 @@ def train_tokenizer(num_tokens: int) -> Any:
         show_progress=False,
     )
     tokenizer.train_from_iterator(_texts(num_tokens * _TEXT_BYTES_PER_TOKEN), trainer)
-    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=_END, chat_template=_CHATML)
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=END_TOKEN, chat_template=_CHATML)
 
 
 def vocabulary_of(tokenizer: Any) -> Vocabulary:

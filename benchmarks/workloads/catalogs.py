@@ -5,8 +5,9 @@ values appear nowhere in it. No model wrote these replies.
 """
 
 import calendar
+import itertools
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from chat_templates.request import Message, Tool, TurnRequest
@@ -124,18 +125,31 @@ class Exchange(NamedTuple):
 
 
 def exchanges(count: int, num_catalogs: int, tools_per_catalog: int) -> list[Exchange]:
+    return list(itertools.islice(endless_exchanges(num_catalogs, tools_per_catalog), count))
+
+
+def endless_exchanges(num_catalogs: int, tools_per_catalog: int) -> Iterator[Exchange]:
     rng = random.Random(0)
     catalogs = [tuple(map(_tool, rng.sample(list(_TOOLS), tools_per_catalog))) for _ in range(num_catalogs)]
-    made = []
-    for index in range(count):
-        tools = catalogs[index % num_catalogs]
+    for tools in itertools.cycle(catalogs):
         name = rng.choice(tools).name
         question, kinds = _TOOLS[name]
         drawn = {key: kind.draw(rng) for key, kind in kinds.items()}
         message = Message("user", question.format(**{key: said for key, (said, _) in drawn.items()}))
         arguments = {key: value for key, (_, value) in drawn.items()}
-        made.append(Exchange(TurnRequest((message,), tools), name, arguments))
-    return made
+        yield Exchange(TurnRequest((message,), tools), name, arguments)
+
+
+def documented(name: str) -> Tool:
+    """The tool with longer descriptions and an option that no call uses: about 1,200 bytes of JSON, as in BFCL."""
+    tool = _tool(name)
+    properties = {
+        key: schema | {"description": f"{schema['description']} Never guess it from earlier, unrelated requests."}
+        for key, schema in tool.parameters["properties"].items()
+    }
+    properties["locale"] = {"type": "string", "description": "The language of the result, such as 'en-GB' or 'pt-BR'."}
+    description = f"{tool.description} It returns a JSON object with a status, an id and the values that it was given."
+    return Tool(name, description, tool.parameters | {"properties": properties})
 
 
 def _tool(name: str) -> Tool:

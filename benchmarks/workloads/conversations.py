@@ -1,10 +1,12 @@
 """The project's own workloads, in the form that `benchmarks.client` sends."""
 
 import json
+from typing import Any
 
-from benchmarks.client import Json
 from benchmarks.workloads.catalogs import Exchange, exchanges
 from chat_templates.prompt.messages import template_tools
+
+Json = dict[str, Any]
 
 _TOPICS = ("how tides work", "why bread rises", "what a compiler does", "how bees find flowers")
 
@@ -13,7 +15,9 @@ def own_workloads(count: int) -> dict[str, tuple[list[Json], int]]:
     """By name, each with its number of clients. No two share a question, and each has a catalog of its own."""
     made = exchanges(4 * (count + 1), 4, 6)
     calls, busy, agent, cold = (made[index::4] for index in range(4))
-    essays = [{"turns": [{"messages": [_user(f"Explain at length {topic}.")], "max_tokens": 96}]} for topic in _TOPICS]
+    essays = [
+        {"turns": [{"messages": [user_message(f"Explain at length {topic}.")], "max_tokens": 96}]} for topic in _TOPICS
+    ]
     return {
         "calls": (_cached([_asking(exchange) for exchange in calls]), 1),
         "calls, 8 clients": (_cached([_asking(exchange) for exchange in busy]), 8),
@@ -23,7 +27,7 @@ def own_workloads(count: int) -> dict[str, tuple[list[Json], int]]:
     }
 
 
-def _user(text: str) -> Json:
+def user_message(text: str) -> Json:
     return {"role": "user", "content": text}
 
 
@@ -36,7 +40,7 @@ def _asking(exchange: Exchange, note: str = "") -> Json:
     tools = template_tools(exchange.request.tools) or []
     for tool in tools:
         tool["function"]["description"] = note + tool["function"]["description"]
-    return {"tools": tools, "turns": [{"messages": [_user(exchange.request.messages[0].content)]}]}
+    return {"tools": tools, "turns": [{"messages": [user_message(exchange.request.messages[0].content)]}]}
 
 
 def _loop(steps: list[Exchange]) -> Json:
@@ -44,12 +48,17 @@ def _loop(steps: list[Exchange]) -> Json:
     turns: list[Json] = []
     past: list[Json] = []
     for index, step in enumerate(steps):
-        turns.append({"messages": [*past, _user(step.request.messages[0].content)]})
-        function = {"name": step.name, "arguments": json.dumps(step.arguments)}
-        call = {"id": f"call{index:05}", "type": "function", "function": function}
-        past = [
-            {"role": "assistant", "content": "", "tool_calls": [call]},
-            {"role": "tool", "tool_call_id": call["id"], "content": '{"status": "done"}'},
-            {"role": "assistant", "content": "That is done."},
-        ]
+        turns.append({"messages": [*past, user_message(step.request.messages[0].content)]})
+        past = past_turn(step, index, {"status": "done"})
     return _asking(steps[0]) | {"turns": turns}
+
+
+def past_turn(exchange: Exchange, index: int, result: Json) -> list[Json]:
+    """The messages that follow an exchange's question: the call, its result and a closing remark."""
+    function = {"name": exchange.name, "arguments": json.dumps(exchange.arguments)}
+    call = {"id": f"call{index:05}", "type": "function", "function": function}
+    return [
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": call["id"], "content": json.dumps(result)},
+        {"role": "assistant", "content": "That is done."},
+    ]
