@@ -65,8 +65,6 @@ class Engine:
         try:
             if not job.prompt_ids or not 0 < job.max_tokens <= self.max_length - len(job.prompt_ids):
                 raise ValueError(f"a job needs a prompt and a reply that fit in {self.max_length} tokens")
-            if not 0 <= min(job.prompt_ids) <= max(job.prompt_ids) < self._vocabulary.num_tokens:
-                raise ValueError("the prompt has a token id that the model lacks")
             sequence = self._sequences[job_id] = Sequence(job_id, job, self._vocabulary)
         except Exception as error:
             self._fail(job_id, error)

@@ -52,7 +52,7 @@ class SequenceStep:
         sequence = self.sequence
         sequence.num_steps += bool(self._points)
         sequence.num_computed = self.stop + len(self._drafted_ids)
-        for point in self._points:
+        for point, following in itertools.zip_longest(self._points, self._points[1:]):
             self._score_forced(picks, point.position)
             pick = picks[self._sample_indexes[point.position]]
             is_guessed = point.guess is not None and point.guess.token_id == pick.token_id
@@ -63,9 +63,11 @@ class SequenceStep:
                     break
                 advance = sequence.advance(point.matcher, [pick.token_id], point.position)
             sequence.record(point.position, pick)
-            sequence.apply(advance, "drafted" if is_guessed and point is not self._points[-1] else "sampled")
+            sequence.apply(advance, "drafted" if is_guessed and following else "sampled")
             if guesser is not None:
-                guesser.learn(point.guess, advance.token_ids)
+                guesser.learn(guesser.context, point.guess, pick.token_id)
+                drafted = following.context if is_guessed and following else None
+                guesser.context = drafted or guesser.after(guesser.context, advance.token_ids)
             if not is_guessed:
                 sequence.num_computed = point.position
                 break

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from decoding.constraints.constraint import Constraint
-from decoding.engine.drafts.ngram_guesser import Guess, NgramGuesser
+from decoding.engine.drafts.ngram_guesser import Context, Guess, NgramGuesser
 from decoding.engine.sequence import Advance, Sequence
 
 MAX_DRAFT_TOKENS = 48
@@ -17,6 +17,7 @@ class DraftPoint:
 
     position: int
     matcher: Constraint | None
+    context: Context | None = None  # None if the sequence has no guesser
     guess: Guess | None = None
     advance: Advance | None = None  # what follows if the pick equals the guess
 
@@ -29,9 +30,9 @@ def draft(
     `step_cost` is this sequence's share of a step's fixed cost, in tokens. The draft ends where the
     tokens likely to be wasted cost more than the steps likely to be saved.
     """
-    points = [DraftPoint(len(sequence.token_ids), sequence.matcher)]
-    token_ids: list[int] = []
     context = guesser.context
+    points = [DraftPoint(len(sequence.token_ids), sequence.matcher, context)]
+    token_ids: list[int] = []
     chance = 1.0  # that every guess so far is right
     while True:
         point = points[-1]
@@ -40,7 +41,7 @@ def draft(
             break
         chance *= point.guess.chance
         gain, loss_per_token = chance * step_cost * _STEPS_SAVED, 1 - chance
-        if gain < loss_per_token:
+        if gain < loss_per_token or len(token_ids) >= max_tokens:
             break
         advance = point.advance = sequence.advance(point.matcher, [point.guess.token_id], point.position)
         num_tokens = len(advance.token_ids)
@@ -52,5 +53,5 @@ def draft(
         if advance.finish_reason:
             break
         context = guesser.after(context, advance.token_ids)
-        points.append(DraftPoint(point.position + num_tokens, advance.matcher))
+        points.append(DraftPoint(point.position + num_tokens, advance.matcher, context))
     return points, token_ids

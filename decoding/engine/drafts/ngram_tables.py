@@ -22,6 +22,9 @@ class NgramTables:
         spellings = self.token_bytes = vocabulary.token_bytes
         self.token_ids = {text: token_id for token_id, text in enumerate(spellings[: vocabulary.num_tokens])}
         self.shapes = [_shape(text) for text in spellings]
+        # As arrays by token id, so that a whole prompt is looked up at once.
+        self.spellings = np.array(spellings, object)
+        self.lengths = np.array([len(text) for text in spellings], np.int32)
         self.ends_in_quote = np.array([text.endswith(b'"') for text in spellings])
         self.begins_word = np.array([text[:1].isalpha() for text in spellings])
         # A grammar that allows this token is in a free string, not in a key or an enum.
