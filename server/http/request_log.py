@@ -53,5 +53,5 @@ def _cause(error: ApiError) -> str:
     """The message, up to where it may start to quote the request."""
     message = (error.log_message or error.message)[:_MAX_TEXT_LENGTH]
     if error.param:
-        message = message.replace(f"'{error.param}'", "param", 1)
+        message = message.replace(f"'{error.param}'", _escaped(error.param), 1)
     return _BEFORE_QUOTED_TEXT.findall(message)[0].strip()

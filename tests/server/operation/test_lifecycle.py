@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -39,6 +40,17 @@ def test_a_loading_server_answers_503_and_obeys_sigterm(prefix, random_model_fol
             assert process.wait(60) == 0
         finally:
             process.kill()
+
+
+def test_sigterm_does_not_wait_for_a_native_call():
+    script = """
+import hashlib, os, threading
+from server.commands.signals import exit_at_once_on_signals
+exit_at_once_on_signals()
+threading.Timer(0.1, os.kill, [os.getpid(), 15]).start()
+hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 0
 
 
 def test_the_shutdown_timeout_gives_each_open_request_an_error(random_model_folder):
