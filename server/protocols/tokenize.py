@@ -10,7 +10,7 @@ from server.http.error_mapping import api_errors
 from server.http.request_log import request_log_of
 from server.protocols.common.fields import RequestModel
 from server.protocols.openai.chat_request import ChatMessage, ChatRequest
-from server.protocols.openai.chat_translate import CHAT_PARAMS, turn_request
+from server.protocols.openai.chat_translate import CHAT_PARAMS, chat_catalog, turn_request
 from server.service.turns import TurnService
 
 
@@ -35,7 +35,7 @@ def token_routes(service: TurnService, settings: ApiSettings) -> APIRouter:
 
     def encode(body: TokenizeRequest, cache_scope: str) -> list[int]:
         if body.prompt is None:
-            return preparer.render(turn_request(body), cache_scope).token_ids
+            return preparer.render(turn_request(body, chat_catalog(body)), cache_scope).token_ids
         return preparer.template.encode_raw(body.prompt, body.add_special_tokens)
 
     def decode(body: DetokenizeRequest) -> str:

@@ -49,7 +49,7 @@ class Gateway:
 
     async def _forward(self, scope: Scope, receive: Receive, send: Send) -> None:
         body = await Request(scope, receive).body() if scope["method"] == "POST" else b""
-        key = await asyncio.to_thread(affinity, body)
+        key = await asyncio.to_thread(affinity, body, scope["path"])
         messages = self._replicas.exchange.remote({name: scope[name] for name in _SCOPE_KEYS}, body, affinity=key)
         is_streaming = False
         try:

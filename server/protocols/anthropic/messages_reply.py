@@ -6,8 +6,10 @@ from chat_templates.events import CallStart, Reasoning, Text
 from server.http.errors import ApiError
 from server.protocols.anthropic.errors import error_body
 from server.protocols.common.block_reply import BlockReply, Opener
-from server.protocols.common.reports import conflicts_field
-from server.protocols.common.respond import Json, new_id
+from server.protocols.common.encoding import Json
+from server.protocols.common.reports import conflicts_field, schema_notes_field
+from server.protocols.common.respond import new_id
+from server.protocols.common.tools import Catalog, ClientTool
 from server.service.prepare import PreparedTurn
 
 _DELTAS = {
@@ -20,8 +22,9 @@ _SIGNATURE = "unsigned"  # clients need a string, and hand it back
 
 
 class MessagesReply(BlockReply):
-    def __init__(self, model_name: str, turn: PreparedTurn) -> None:
-        super().__init__()
+    def __init__(self, model_name: str, catalog: Catalog, search_name: str | None, turn: PreparedTurn) -> None:
+        super().__init__(catalog, reports_loads=search_name is not None)
+        self._search_name = search_name
         self._num_prompt_tokens = turn.num_prompt_tokens
         self._message: Json = {
             "id": new_id("msg"),
@@ -32,6 +35,7 @@ class MessagesReply(BlockReply):
             "stop_reason": None,
             "stop_sequence": None,
             "usage": {"input_tokens": turn.num_prompt_tokens, "output_tokens": 0},
+            **schema_notes_field(turn, catalog.notes),
         }
         self._content: list[Json] = []  # the closed blocks
         self._block: Json = {}  # the open one, as it was first sent
@@ -41,6 +45,20 @@ class MessagesReply(BlockReply):
 
     def keep_alive(self) -> Json:
         return {"type": "ping"}
+
+    def load_tool(self, client_tool: ClientTool) -> list[Json]:
+        field = "pattern" if self._search_name == "tool_search_tool_regex" else "query"
+        query, call_id = {field: client_tool.name}, new_id("srvtoolu")
+        call: Json = {"type": "server_tool_use", "id": call_id, "name": self._search_name, "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(query)}
+        frames = [self._block_event("start", content_block=call), self._block_event("delta", delta=delta)]
+        frames.append(self._block_event("stop"))
+        self._content.append(call | {"input": query})
+        found = {"type": "tool_search_tool_search_result", "tool_references": [client_tool.deferred_definition]}
+        result = {"type": "tool_search_tool_result", "tool_use_id": call_id, "content": found}
+        frames += [self._block_event("start", content_block=result), self._block_event("stop")]
+        self._content.append(result)
+        return frames
 
     def open_block(self, opener: Opener) -> list[Json]:
         if isinstance(opener, CallStart):

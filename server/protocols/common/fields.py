@@ -14,8 +14,11 @@ from pydantic import (
     model_validator,
 )
 
-from chat_templates.request import TOOL_NAME_PATTERN, OnConflict, Tool, ToolChoice
-from server.http.errors import ApiError
+from chat_templates.request import TOOL_NAME_PATTERN, OnConflict
+from server.http.body import without_lone_surrogates
+from server.protocols.common.encoding import Json
+
+NO_TOKEN_LIMIT = -1  # as llama.cpp and LM Studio spell it
 
 
 def _with_fail_fast(schema: Any) -> Any:
@@ -33,12 +36,18 @@ def _with_fail_fast(schema: Any) -> Any:
 class RequestModel(BaseModel):
     """Null counts as absent and unknown keys are ignored, as clients send both."""
 
-    model_config = ConfigDict(allow_inf_nan=False)
+    # Frozen, so that pydantic need not copy a model that is a field's default.
+    model_config = ConfigDict(allow_inf_nan=False, frozen=True)
+
+    @classmethod
+    def normalize(cls, data: Json) -> Json:
+        """Runs before validation. A subclass adds the other forms in which clients send its fields."""
+        return {key: value for key, value in data.items() if value is not None}
 
     @model_validator(mode="before")
     @classmethod
-    def _drop_nulls(cls, data: Any) -> Any:
-        return {key: value for key, value in data.items() if value is not None} if isinstance(data, dict) else data
+    def _normalize_object(cls, data: Any) -> Any:
+        return cls.normalize(data) if isinstance(data, dict) else data
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> Any:
@@ -71,12 +80,37 @@ def _finite(schema: dict[str, Any]) -> dict[str, Any]:
     return schema
 
 
+def _arguments_text(arguments: Any) -> str:
+    return without_lone_surrogates(arguments) if isinstance(arguments, str) else json.dumps(arguments)
+
+
+def _check_token_limit(limit: int) -> int:
+    if limit < 1 and limit != NO_TOKEN_LIMIT:
+        raise ValueError(f"it should be at least 1, or {NO_TOKEN_LIMIT} for no limit")
+    return limit
+
+
+def token_limit(given: int | None) -> int | None:
+    return None if given == NO_TOKEN_LIMIT else given
+
+
+def tool_choice_object(choice: Any) -> Any:
+    """In OpenAI's protocols. A mode may stand alone, and Mistral's and Anthropic's "any" means "required"."""
+    if isinstance(choice, str):
+        if choice not in ("none", "auto", "required", "any"):
+            raise ValueError("it should be 'none', 'auto', 'required' or an object")
+        choice = {"type": choice}
+    return {"type": "required"} if isinstance(choice, dict) and choice.get("type") == "any" else choice
+
+
 JsonSchema = Annotated[dict[str, Any], AfterValidator(_finite)]
-PastArguments = Annotated[str, BeforeValidator(lambda v: v if isinstance(v, str) else json.dumps(v))]
+PastArguments = Annotated[str, BeforeValidator(_arguments_text)]
+TokenLimit = Annotated[int, AfterValidator(_check_token_limit)]
 ToolName = Annotated[str, Field(pattern=TOOL_NAME_PATTERN)]
 Pattern = Annotated[str, Field(max_length=100_000)]
 StopString = Annotated[str, Field(max_length=256)]
 Unsupported = Annotated[None, refused("this server does not support it")]
+SAMPLING_FIELDS = ("temperature", "top_p", "top_k", "seed")
 _CHAT_ONLY = "only /v1/chat/completions and /v1/completions take this field"
 ChatOnly = Annotated[None, refused(_CHAT_ONLY)]
 
@@ -88,6 +122,9 @@ class SamplingFields(RequestModel):
     top_p: float | None = Field(None, ge=0, le=1)
     top_k: int | None = Field(None, ge=-1)
     seed: int | None = None
+
+    def given(self, names: Iterable[str]) -> Json:
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
 
 class CommonFields(SamplingFields):
@@ -111,24 +148,3 @@ class RefusedConstraintFields(CommonFields):
     regex: ChatOnly = None
     ebnf: ChatOnly = None
     grammar: ChatOnly = None
-
-
-def function_tool(name: str, description: str | None, parameters: dict[str, Any], is_strict: bool) -> Tool:
-    return Tool(name, description, parameters or Tool(name).parameters, is_strict)
-
-
-def unique_tools(tools: Iterable[tuple[str, Tool]]) -> tuple[Tool, ...]:
-    """Takes each tool with the path of its name in the body, for the error."""
-    by_name: dict[str, Tool] = {}
-    for path, tool in tools:
-        if by_name.setdefault(tool.name, tool) is not tool:
-            raise ApiError(400, f"Two tools are named '{tool.name}'.", path)
-    return tuple(by_name.values())
-
-
-def checked_choice(choice: ToolChoice, tools: tuple[Tool, ...]) -> ToolChoice:
-    if unknown := set(choice.names or ()) - {tool.name for tool in tools}:
-        raise ApiError(400, f"'tool_choice' names '{min(unknown)}', which is not in 'tools'.", "tool_choice")
-    if choice.mode == "required" and (not tools or choice.names == ()):
-        raise ApiError(400, "'tool_choice' requires a call, but there is no tool to call.", "tool_choice")
-    return choice

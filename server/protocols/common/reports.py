@@ -1,20 +1,21 @@
 """What a reply tells of conflicts and of schemas. Each list is left out when it is empty."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from chat_templates.events import Conflict
 from chat_templates.request import SchemaNote
 from server.http.errors import ApiError
+from server.service.prepare import PreparedTurn
 
 
 def conflicts_field(conflicts: Sequence[Conflict]) -> dict[str, Any]:
-    return {"conflicts": [asdict(conflict) for conflict in conflicts]} if conflicts else {}
+    return {"conflicts": conflicts} if conflicts else {}
 
 
-def schema_notes_field(notes: Sequence[SchemaNote]) -> dict[str, Any]:
-    return {"schema_notes": [asdict(note) for note in notes]} if notes else {}
+def schema_notes_field(turn: PreparedTurn, protocol_notes: Sequence[SchemaNote]) -> dict[str, Any]:
+    notes = [*protocol_notes, *turn.grammar.schema_notes]
+    return {"schema_notes": notes} if notes else {}
 
 
 def conflicts_behind(error: ApiError) -> Sequence[Conflict]:

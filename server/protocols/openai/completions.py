@@ -9,9 +9,10 @@ from pydantic import BeforeValidator, Field, StrictInt
 
 from chat_templates.events import Event, Text, TokenScore, TurnEnd
 from server.config.settings import ApiSettings
-from server.protocols.common.fields import Unsupported
+from server.protocols.common.encoding import Json
+from server.protocols.common.fields import Unsupported, token_limit
 from server.protocols.common.reports import conflicts_field
-from server.protocols.common.respond import Json, TranslatedRequest
+from server.protocols.common.respond import TranslatedRequest
 from server.protocols.openai.shared_reply import MIN_LOGPROB, ChunkedReply
 from server.protocols.openai.shared_request import GenerationRequest, find_answer, generation, text_request
 from server.service.prepare import PreparedTurn
@@ -34,7 +35,7 @@ class CompletionRequest(GenerationRequest):
 
 
 def translate_completion(body: CompletionRequest, settings: ApiSettings) -> TranslatedRequest:
-    max_tokens = body.max_tokens or _DEFAULT_MAX_TOKENS
+    max_tokens = token_limit(body.max_tokens or _DEFAULT_MAX_TOKENS)
     return TranslatedRequest(
         text_request(body),
         replace(generation(body, body.logprobs), max_tokens=max_tokens, raw_prompts=tuple(body.prompt)),
@@ -56,12 +57,10 @@ class CompletionReply(ChunkedReply):
         return []
 
     def take(self, index: int, events: list[Event]) -> list[Json]:
-        rows = [self._logprob_row(index, event) for event in events if isinstance(event, TokenScore)]
-        logprobs = {name: [row[at] for row in rows] for at, name in enumerate(_LOGPROB_LISTS)}
         entry = {
             "index": index,
             "text": "".join(event.text for event in events if isinstance(event, Text)),
-            "logprobs": logprobs if self._wants_logprobs else None,
+            "logprobs": self._logprobs(index, events) if self._wants_logprobs else None,
             "finish_reason": None,
         }
         if isinstance(end := events[-1], TurnEnd):
@@ -77,6 +76,10 @@ class CompletionReply(ChunkedReply):
         if self._wants_logprobs:
             choice["logprobs"] = {name: [x for e in entries for x in e["logprobs"][name]] for name in _LOGPROB_LISTS}
         return choice
+
+    def _logprobs(self, index: int, events: list[Event]) -> Json:
+        rows = [self._logprob_row(index, event) for event in events if isinstance(event, TokenScore)]
+        return {name: [row[at] for row in rows] for at, name in enumerate(_LOGPROB_LISTS)}
 
     def _logprob_row(self, index: int, score: TokenScore) -> tuple[str, float, Json, int]:
         token, offset = score.token.decode(errors="replace"), self._offsets[index]

@@ -3,31 +3,43 @@
 import itertools
 import json
 import time
-from typing import NamedTuple
 
-from chat_templates.events import CallStart, Text
+from chat_templates.events import CallStart, Event, Text, TokenScore
 from server.http.errors import ApiError
 from server.protocols.common.block_reply import BlockReply, Opener
-from server.protocols.common.reports import conflicts_behind, conflicts_field
-from server.protocols.common.respond import Json, new_id
+from server.protocols.common.encoding import Json
+from server.protocols.common.fields import token_limit
+from server.protocols.common.reports import conflicts_behind, conflicts_field, schema_notes_field
+from server.protocols.common.respond import new_id
+from server.protocols.common.tools import ClientTool, custom_input
+from server.protocols.openai.responses_conversation import Conversation
 from server.protocols.openai.responses_request import ResponsesRequest
+from server.protocols.openai.responses_state import ResponseSaver
+from server.protocols.openai.shared_reply import logprob_entry
 from server.service.prepare import PreparedTurn
 
-
-class ToolLabel(NamedTuple):
-    """A tool as the client knows it."""
-
-    name: str
-    namespace: str | None
-    is_custom: bool
+_ECHOED_FIELDS = ("instructions", "metadata", "parallel_tool_calls", "previous_response_id", "truncation")
+# By kind of tool: the prefix of an item's id, and its fields before the model has written any input.
+_CALL_ITEMS: dict[str, tuple[str, Json]] = {
+    "function": ("fc", {"type": "function_call", "arguments": ""}),
+    "custom": ("ctc", {"type": "custom_tool_call", "input": ""}),
+    "search": ("tsc", {"type": "tool_search_call", "execution": "client", "arguments": {}}),
+}
 
 
 class ResponsesReply(BlockReply):
     def __init__(
-        self, body: ResponsesRequest, model_name: str, labels: dict[str, ToolLabel], turn: PreparedTurn
+        self,
+        body: ResponsesRequest,
+        model_name: str,
+        conversation: Conversation,
+        saver: ResponseSaver,
+        turn: PreparedTurn,
     ) -> None:
-        super().__init__()
-        self._labels = labels
+        super().__init__(conversation.catalog, conversation.has_server_search)
+        self._saver = saver
+        self._scores: list[Json] = []  # of tokens whose text has not come yet
+        self._text_scores: list[Json] = []  # of the open message
         self._num_prompt_tokens = turn.num_prompt_tokens
         self._numbers = itertools.count()
         self._output: list[Json] = []  # the closed items
@@ -35,7 +47,7 @@ class ResponsesReply(BlockReply):
         choice, sampling = body.tool_choice, turn.jobs[0].sampling
         is_mode = choice.type in ("none", "auto", "required")
         self._response = {
-            "id": new_id("resp"),
+            "id": saver.new_id("resp"),
             "object": "response",
             "created_at": int(time.time()),
             "model": model_name,
@@ -44,13 +56,17 @@ class ResponsesReply(BlockReply):
             "error": None,
             "incomplete_details": None,
             "usage": None,
-            "store": False,
-            "text": {"format": {"type": "text"} | body.text.format.model_dump(by_alias=True, exclude_unset=True)},
+            "store": saver.is_on,
+            "text": {
+                "format": {"type": "text"} | conversation.text_format.model_dump(by_alias=True, exclude_unset=True)
+            },
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
             "tool_choice": choice.type if is_mode else choice.model_dump(exclude_unset=True),
-            "tools": [tool.model_dump(exclude_unset=True) | {"type": tool.type} for tool in body.tools],
-            **body.model_dump(include={"instructions", "metadata", "parallel_tool_calls", "max_output_tokens"}),
+            "tools": [tool.echo for tool in body.tools],
+            "max_output_tokens": token_limit(body.max_output_tokens),
+            **{name: getattr(body, name) for name in _ECHOED_FIELDS},
+            **schema_notes_field(turn, conversation.catalog.notes),
         }
 
     def begin(self) -> list[Json]:
@@ -59,49 +75,63 @@ class ResponsesReply(BlockReply):
     def keep_alive(self) -> Json:
         return self._event("in_progress", response=self._response)
 
+    def take(self, index: int, events: list[Event]) -> list[Json]:
+        self._scores += [logprob_entry(event) for event in events if isinstance(event, TokenScore)]
+        return super().take(index, events)
+
+    def load_tool(self, client_tool: ClientTool) -> list[Json]:
+        shared = {"call_id": None, "execution": "server", "status": "completed"}
+        paths, found = [client_tool.namespace or client_tool.name], [client_tool.deferred_definition]
+        items: list[Json] = [
+            {"id": self._saver.new_id("tsc"), "type": "tool_search_call", "arguments": {"paths": paths}, **shared},
+            {"id": self._saver.new_id("tso"), "type": "tool_search_output", "tools": found, **shared},
+        ]
+        return [frame for item in items for frame in (self._add_item(item), self._finish_item(item))]
+
     def open_block(self, opener: Opener) -> list[Json]:
         if isinstance(opener, CallStart):
-            name, namespace, is_custom = self._labels[opener.name]
-            item: Json = {"id": new_id("ctc" if is_custom else "fc"), "call_id": new_id("call"), "name": name}
-            item |= (
-                {"type": "custom_tool_call", "input": ""} if is_custom else {"type": "function_call", "arguments": ""}
-            )
-            item |= {"namespace": namespace} if namespace else {}
+            called = self.catalog.by_name[opener.name]
+            prefix, fields = _CALL_ITEMS[called.kind]
+            item: Json = {"id": self._saver.new_id(prefix), "call_id": new_id("call"), **fields}
+            item |= {} if called.kind == "search" else {"name": called.name}
+            item |= {"namespace": called.namespace} if called.namespace else {}
         elif isinstance(opener, Text):
-            item = {"id": new_id("msg"), "type": "message", "role": "assistant", "content": []}
+            item = {"id": self._saver.new_id("msg"), "type": "message", "role": "assistant", "content": []}
         else:
-            item = {"id": new_id("rs"), "type": "reasoning", "summary": [], "content": []}
-        self._item = item | {"status": "in_progress"}
-        frames = [self._event("output_item.added", output_index=len(self._output), item=self._item)]
+            item = {"id": self._saver.new_id("rs"), "type": "reasoning", "summary": [], "content": []}
+        frames = [self._add_item(item)]
         if not isinstance(opener, CallStart):
-            frames.append(self._item_event("content_part.added", content_index=0, part=_part(opener, "")))
+            frames.append(self._item_event("content_part.added", content_index=0, part=_part(opener, "", [])))
         return frames
 
     def add_text(self, opener: Opener, text: str) -> list[Json]:
+        scores, self._scores = self._scores, []
         if not isinstance(opener, CallStart):
-            return [self._text_event(opener, "delta", delta=text)]
-        if self._labels[opener.name].is_custom:
-            return []  # its input is sent once it is whole, and out of its JSON
+            self._text_scores += scores
+            return [self._text_event(opener, "delta", scores, delta=text)]
+        if self._item["type"] != "function_call":
+            return []  # its input is sent once it is whole, and not as JSON text
         return [self._item_event("function_call_arguments.delta", delta=text)]
 
     def close_block(self, opener: Opener, text: str, is_cut_off: bool) -> list[Json]:
         item = self._item | {"status": "incomplete" if is_cut_off else "completed"}
         if not isinstance(opener, CallStart):
-            item["content"] = [part := _part(opener, text)]
-            frames = [self._text_event(opener, "done", text=text)]
+            scores, self._text_scores = self._text_scores, []
+            item["content"] = [part := _part(opener, text, scores)]
+            frames = [self._text_event(opener, "done", scores, text=text)]
             frames.append(self._item_event("content_part.done", content_index=0, part=part))
         elif is_cut_off:
             return []  # clients run whatever call is done
-        elif self._labels[opener.name].is_custom:
-            item["input"] = json.loads(text)["input"]
+        elif item["type"] == "tool_search_call":
+            item["arguments"], frames = json.loads(text), []
+        elif item["type"] == "custom_tool_call":
+            item["input"] = custom_input(text)
             frames = [self._item_event("custom_tool_call_input.delta", delta=item["input"])]
             frames.append(self._item_event("custom_tool_call_input.done", input=item["input"]))
         else:
             item["arguments"] = text
             frames = [self._item_event("function_call_arguments.done", name=item["name"], arguments=text)]
-        frames.append(self._event("output_item.done", output_index=len(self._output), item=item))
-        self._output.append(item)
-        return frames
+        return [*frames, self._finish_item(item)]
 
     def end(self) -> list[Json]:
         end = self.turn_end
@@ -124,15 +154,24 @@ class ResponsesReply(BlockReply):
             "failed", error={"code": code, "message": error.message}, **conflicts_field(conflicts_behind(error))
         )
 
-    def whole(self, frames: list[Json]) -> Json:
+    def whole(self, frames: list[Json]) -> object:
         return frames[-1]["response"]
 
     def _last_event(self, status: str, **fields: object) -> Json:
-        return self._event(status, response=self._response | {"status": status, "output": self._output, **fields})
+        response = self._response | {"status": status, "output": self._output, **fields}
+        return self._event(status, response=self._saver.save(response))
 
-    def _text_event(self, opener: Opener, stage: str, **fields: object) -> Json:
+    def _add_item(self, item: Json) -> Json:
+        self._item = item | {"status": "in_progress"}
+        return self._event("output_item.added", output_index=len(self._output), item=self._item)
+
+    def _finish_item(self, item: Json) -> Json:
+        self._output.append(item)
+        return self._event("output_item.done", output_index=len(self._output) - 1, item=item)
+
+    def _text_event(self, opener: Opener, stage: str, scores: list[Json], **fields: object) -> Json:
         if isinstance(opener, Text):
-            return self._item_event(f"output_text.{stage}", content_index=0, logprobs=[], **fields)
+            return self._item_event(f"output_text.{stage}", content_index=0, logprobs=scores, **fields)
         return self._item_event(f"reasoning_text.{stage}", content_index=0, **fields)
 
     def _item_event(self, kind: str, **fields: object) -> Json:
@@ -142,7 +181,7 @@ class ResponsesReply(BlockReply):
         return {"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}
 
 
-def _part(opener: Opener, text: str) -> Json:
+def _part(opener: Opener, text: str, scores: list[Json]) -> Json:
     if isinstance(opener, Text):
-        return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+        return {"type": "output_text", "text": text, "annotations": [], "logprobs": scores}
     return {"type": "reasoning_text", "text": text}

@@ -1,6 +1,6 @@
 """OpenAI's routes."""
 
-import time
+from datetime import UTC, datetime
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -8,26 +8,41 @@ from fastapi.responses import JSONResponse
 
 from server.config.settings import ApiSettings
 from server.http.body import read_body, takes
+from server.protocols.common.request_reader import RequestReader
 from server.protocols.common.respond import respond
 from server.protocols.openai.chat_request import ChatRequest
 from server.protocols.openai.chat_translate import translate_chat
 from server.protocols.openai.completions import CompletionRequest, translate_completion
-from server.protocols.openai.responses_request import ResponsesRequest
-from server.protocols.openai.responses_translate import translate_responses
+from server.protocols.openai.responses_routes import add_responses_routes
 from server.service.turns import TurnService
 
 
 def openai_routes(service: TurnService, settings: ApiSettings) -> APIRouter:
     router = APIRouter(prefix="/v1")
-    started = int(time.time())
+    reader, started = RequestReader(settings.limits), datetime.now(UTC).replace(microsecond=0)
 
     def describe(name: str) -> dict[str, Any]:
-        about = {"id": name, "object": "model", "created": started, "owned_by": "tooljig"}
-        return about | {"max_model_len": service.preparer.max_length}
+        """With OpenAI's fields, vLLM's and Anthropic's, as the clients of all three read this route."""
+        max_length = service.preparer.max_length
+        return {
+            "id": name,
+            "object": "model",
+            "created": int(started.timestamp()),
+            "owned_by": "tooljig",
+            "max_model_len": max_length,
+            "type": "model",
+            "display_name": name,
+            "created_at": started.isoformat(),
+            "lifecycle": "active",
+            "max_input_tokens": max_length,
+            "max_tokens": max_length,
+        }
 
     @router.get("/models")
     async def list_models() -> Response:
-        return JSONResponse({"object": "list", "data": [describe(name) for name in settings.model_names]})
+        names = settings.model_names
+        page = {"has_more": False, "first_id": names[0], "last_id": names[-1]}
+        return JSONResponse({"object": "list", "data": [describe(name) for name in names], **page})
 
     @router.get("/models/{name:path}")
     async def get_model(name: str) -> Response:
@@ -36,17 +51,13 @@ def openai_routes(service: TurnService, settings: ApiSettings) -> APIRouter:
     @router.post("/chat/completions", openapi_extra=takes(ChatRequest))
     @router.post("/chat/completions/", include_in_schema=False)
     async def complete_chat(request: Request) -> Response:
-        body = await read_body(request, ChatRequest, settings.limits)
+        body = await reader.read(request, ChatRequest)
         return await respond(request, service, translate_chat(body, settings))
-
-    @router.post("/responses", openapi_extra=takes(ResponsesRequest))
-    async def create_response(request: Request) -> Response:
-        body = await read_body(request, ResponsesRequest, settings.limits)
-        return await respond(request, service, translate_responses(body, settings))
 
     @router.post("/completions", openapi_extra=takes(CompletionRequest))
     async def complete_text(request: Request) -> Response:
         body = await read_body(request, CompletionRequest, settings.limits)
         return await respond(request, service, translate_completion(body, settings))
 
+    add_responses_routes(router, service, settings)
     return router

@@ -8,13 +8,15 @@ from pydantic_core import from_json
 from chat_templates.request import JsonAnswer, PatternAnswer, TurnRequest
 from server.http.errors import ApiError
 from server.protocols.common.fields import (
+    SAMPLING_FIELDS,
     CommonFields,
     JsonSchema,
     Pattern,
     RequestModel,
-    SamplingFields,
     StopString,
+    TokenLimit,
     Unsupported,
+    token_limit,
 )
 from server.service.prepare import GenerationSettings
 
@@ -23,20 +25,22 @@ AllowedTexts = Annotated[list[Annotated[str, Field(max_length=10_000)]], Field(m
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 
 _SAMPLING_FIELDS = {
-    *SamplingFields.model_fields,
+    *SAMPLING_FIELDS,
     "min_p",
     "frequency_penalty",
     "presence_penalty",
     "repetition_penalty",
     "logit_bias",
 }
+# Signs of a schema that is not under `schema`, where it would otherwise be ignored.
+_STRAY_SCHEMA_KEYS = ("type", "properties", "$ref", "anyOf", "oneOf", "parameters", "input_schema", "inputSchema")
 
 
 class NamedSchema(RequestModel):
     description: str | None = None
     json_schema: JsonSchema | None = Field(default=None, alias="schema")
     strict: bool = False
-    stray_keyword: Any = Field(None, validation_alias=AliasChoices("type", "properties", "$ref", "anyOf", "oneOf"))
+    stray_keyword: Any = Field(None, validation_alias=AliasChoices(*_STRAY_SCHEMA_KEYS))
 
 
 class ResponseFormat(RequestModel):
@@ -62,7 +66,7 @@ class StreamOptions(RequestModel):
 class GenerationRequest(CommonFields):
     stream_options: StreamOptions = StreamOptions()
 
-    max_tokens: int | None = Field(None, ge=1, validation_alias=AliasChoices("max_completion_tokens", "max_tokens"))
+    max_tokens: TokenLimit | None = Field(None, validation_alias=AliasChoices("max_completion_tokens", "max_tokens"))
     min_tokens: int = Field(0, ge=0)
     n: int = Field(1, ge=1)
     stop: Annotated[list[StopString], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = Field([])
@@ -103,8 +107,8 @@ def text_request(body: GenerationRequest) -> TurnRequest:
 
 
 def generation(body: GenerationRequest, num_top_logprobs: int | None) -> GenerationSettings:
-    sampling = body.model_dump(include=_SAMPLING_FIELDS, exclude_none=True) | {"num_top_logprobs": num_top_logprobs}
-    return GenerationSettings(sampling, body.max_tokens, body.min_tokens, body.ignore_eos, body.n)
+    sampling = body.given(_SAMPLING_FIELDS) | {"num_top_logprobs": num_top_logprobs}
+    return GenerationSettings(sampling, token_limit(body.max_tokens), body.min_tokens, body.ignore_eos, body.n)
 
 
 def find_answer(body: GenerationRequest) -> tuple[str, JsonAnswer | PatternAnswer | None]:

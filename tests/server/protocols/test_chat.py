@@ -107,8 +107,11 @@ def test_a_reply_ends_at_the_context_limit_and_a_second_reads_the_cache(babbler)
         ({"logit_bias": {"5": 101}}, "logit_bias.5"),
         ({"stop": [1]}, "stop[0]"),
         ({"tools": [tool("two words")]}, "tools[0].function.name"),
-        ({"tools": [NOTE, NOTE]}, "tools[1].function.name"),
-        ({"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "tools[0].type"),
+        ({"tools": [NOTE, tool("note")]}, "tools[1].function.name"),
+        ({"tools": [{"type": "custom"}]}, "tools[0]"),
+        ({"tools": [tool("a" * 129)]}, "tools[0].function.name"),
+        ({"tools": [tool("f", "city")], "tool_choice": "required"}, "tool_choice"),
+        ({"max_tokens": -2}, "max_tokens"),
         ({"tools": [NOTE, tool("f", {"properties": {"a": {"type": "fruit"}}})]}, "tools[1].function.parameters"),
         ({"tool_choice": "required"}, "tool_choice"),
         ({"tools": [NOTE], "tool_choice": "note"}, "tool_choice"),
@@ -186,7 +189,7 @@ def test_requests_as_clients_write_them_equal_the_clean_one(babbler):
     assert content(babbler, **nulls, user="ada", store=False, brand_new={"a": 1}) == clean
     assert content(babbler, tools=[], tool_choice="auto", functions=[], stop="", top_k=-1) == clean
     assert (
-        content(babbler, messages=[{"role": "user", "name": "Ada", "content": [{"type": "text", "text": "Go."}]}])
+        content(babbler, messages=[{"role": "user", "cache_control": {}, "content": [{"type": "text", "text": "Go."}]}])
         == clean
     )
     from_windows = json.dumps(BASE, indent=2).replace("\n", "\r\n").encode("utf-8-sig")

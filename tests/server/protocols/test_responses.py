@@ -88,10 +88,13 @@ def test_namespaces_come_back_apart_and_hosted_tools_are_skipped(babbler):
     assert (call.namespace, call.name, call.arguments) == ("mcp__door__", "ring", "{}")
 
 
-def test_a_deferred_function_is_called_in_a_namespace_of_its_name(babbler):
+def test_a_deferred_function_is_loaded_and_called_in_a_namespace_of_its_name(babbler):
     tools = [{"type": "tool_search"}, RING | {"defer_loading": True}]
-    (call,) = babbler.client.responses.create(**FORCED, tools=tools).output
-    assert (call.namespace, call.name) == ("ring", "ring")
+    for event in (events := frames(babbler, **FORCED, tools=tools)):
+        TypeAdapter(ResponseStreamEvent).validate_python(event)
+    search, found, call = events[-1]["response"]["output"]
+    assert (search["type"], found["tools"]) == ("tool_search_call", tools[1:])
+    assert (call["namespace"], call["name"]) == ("ring", "ring")
 
 
 def test_custom_tools_keep_to_their_grammar(granite):
@@ -116,13 +119,13 @@ def test_custom_tools_keep_to_their_grammar(granite):
         ({"background": True}, "background"),
         ({"response_format": {"type": "text"}, "guided_regex": "a"}, "guided_regex"),
         ({"conversation": {"type": "text"}}, "conversation"),
-        ({"top_logprobs": 2}, "top_logprobs"),
-        ({"input": [{"type": "item_reference", "id": "x"}]}, "input[0].type"),
+        ({"moderation": {"model": "omni"}}, "moderation"),
+        ({"input": [{"type": "compaction", "encrypted_content": "x"}]}, "input[0].type"),
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input[0].content"),
         ({"input": []}, "input"),
         ({"input": " a" * 5000}, "input"),
         ({"tools": [{"type": "function", "function": RING}]}, "tools[0].name"),
-        ({"tools": [RING, RING]}, "tools[1].name"),
+        ({"tools": [RING, WEATHER | {"name": "ring"}]}, "tools[1].name"),
         ({"text": {"format": {"type": "json_schema"}}}, "text.format.schema"),
     ],
 )
