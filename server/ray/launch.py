@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import signal
+import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -38,6 +39,8 @@ def serve_replicas(settings: ServeSettings, on_ready: Callable[[str, int], None]
             ray.init(settings.ray_address) if settings.ray_address else _start_cluster(Path(folder), num_replicas)
         except ConnectionError as error:
             raise StartError(f"cannot reach Ray at {settings.ray_address}: {error}") from None
+        # Replaces Ray's native handler, which aborts 3 s after the signal and leaves the cluster's processes behind.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         try:
             _check_gpus(model.device, num_replicas, int(ray.cluster_resources().get("GPU", 0)))
             _run_until_stopped(settings, on_ready)
@@ -61,16 +64,18 @@ def _run_until_stopped(settings: ServeSettings, on_ready: Callable[[str, int], N
 
     try:
         serve.start(http_options={"host": settings.host, "port": settings.port})
-        address = _proxy_address(settings)
+        address, is_ready = _proxy_address(settings), False
         try:
             serve.run(application(settings), name="tooljig")
-            stopped = threading.Event()
+            stopped, is_ready = threading.Event(), True
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: stopped.set())
             on_ready(*address)
             stopped.wait()
         finally:
-            serve.delete("tooljig")
+            # Deleting waits the whole shutdown timeout for a replica that is loading. Our own cluster ends anyway.
+            if is_ready or settings.ray_address:
+                serve.delete("tooljig")
     except (RuntimeError, RayServeException) as error:
         raise StartError(f"the replicas did not start: {str(error).strip().splitlines()[-1]}") from None
 
