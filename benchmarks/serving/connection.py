@@ -12,7 +12,7 @@ class Connection(asyncio.Protocol):
     """Kept alive, with one request at a time. The `on_` methods are the parser's callbacks."""
 
     def __init__(self) -> None:
-        self._parser = httptools.HttpResponseParser(self)  # type: ignore[arg-type]
+        self._parser = httptools.HttpResponseParser(self)
         self._body = bytearray()
         self._reply: asyncio.Future[bytes] = asyncio.Future()
 

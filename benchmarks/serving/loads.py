@@ -60,7 +60,7 @@ class Workload:
         self._exchanges = _without_repeats(endless_exchanges(_NUM_CATALOGS, _TOOLS_PER_CATALOG))
         self._rng = random.Random(0)
         self._replies: list[str] = []
-        self._pieces = [tokenizer.id_to_token(token_id) for token_id in range(tokenizer.get_vocab_size())]
+        self._pieces = sorted(token_ids := tokenizer.get_vocab(), key=token_ids.__getitem__)
         self._words = [f" {piece[1:]}" for piece in self._pieces if re.fullmatch("Ġ[a-z]+", piece)][:_NUM_COMMON_WORDS]
         self._zipf = list(itertools.accumulate(1 / rank for rank in range(1, len(self._words) + 1)))
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+from dataclasses import replace
 from typing import Any
 
 from chat_templates.request import JsonAnswer, Message, Tool, TurnRequest, decode_arguments
@@ -11,7 +12,7 @@ Json = dict[str, Any]
 
 
 def template_messages(request: TurnRequest) -> list[Json]:
-    messages = _with_results_in_call_order(list(request.messages))
+    messages = _with_results_in_call_order(_with_names_in_content(request.messages))
     num_leading = next((i for i, message in enumerate(messages) if message.role != "system"), len(messages))
     # Later system messages stay in place: moving them up would spoil the prefix cache.
     instructions = [message.content for message in messages[:num_leading]]
@@ -36,6 +37,19 @@ def _answer_instructions(answer: JsonAnswer, has_tools: bool) -> str:
         return f"{opening} with a JSON object."
     schema = json.dumps(answer.schema, ensure_ascii=False)
     return f"{opening} with JSON that fits this schema:\n{schema}\n{answer.description or ''}".rstrip()
+
+
+def _with_names_in_content(messages: tuple[Message, ...]) -> list[Message]:
+    """Hardly any template prints a `name`, so it opens the content. A result's call already names its tool."""
+    shown = []
+    tool_names: dict[str, str] = {}
+    for message in messages:
+        for call in message.calls:
+            tool_names[call.id] = call.name
+        if message.name and not (message.role == "tool" and message.name == tool_names.get(message.call_id)):
+            message = replace(message, content=f"{message.name}: {message.content}", name="")
+        shown.append(message)
+    return shown
 
 
 def _with_results_in_call_order(messages: list[Message]) -> list[Message]:

@@ -68,7 +68,11 @@ def test_users_text_never_becomes_a_control_token(load, name):
     def render(text):
         tool = Tool("f", text, {"type": "object", "properties": {text: {"enum": [text]}}})
         call = Call(text, text, json.dumps({text: [text]}))
-        messages = [Message("system", text), Message("user", text), Message("assistant", text, calls=(call,))]
+        messages = [
+            Message("system", text),
+            Message("user", text, name=text),
+            Message("assistant", text, calls=(call,)),
+        ]
         request = TurnRequest(
             (*messages, Message("tool", text, call_id=text)), (tool,), answer=JsonAnswer({"const": text})
         )
@@ -110,6 +114,19 @@ def test_history_is_put_in_the_shape_that_templates_expect():
     messages = template_messages(request)
     assert [m["content"] for m in messages] == ["One.\n\nTwo.", "", "for a", "for b", "for nobody", "Late."]
     assert [c["function"]["arguments"] for c in messages[1]["tool_calls"]] == [{}, {"invalid_arguments": '{"x": "cut'}]
+
+
+def test_a_name_opens_its_message_unless_it_repeats_the_tool_of_a_result():
+    messages = (
+        Message("system", "One.", name="rules"),
+        Message("system", "Two."),
+        Message("user", "Hi.", name="Ada"),
+        Message("assistant", calls=(Call("a", "f", "{}"), Call("b", "f", "{}"))),
+        Message("tool", "1", call_id="a", name="f"),
+        Message("tool", "2", call_id="b", name="backup"),
+    )
+    contents = [message["content"] for message in template_messages(TurnRequest(messages))]
+    assert contents == ["rules: One.\n\nTwo.", "Ada: Hi.", "", "1", "backup: 2"]
 
 
 def test_results_follow_the_order_of_calls_in_separate_messages():

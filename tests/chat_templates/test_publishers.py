@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+from dataclasses import replace
 
 import pytest
 from transformers import AutoTokenizer
@@ -27,6 +28,7 @@ OWN = {
 BUILT_IN = {"llama3": "llama-3", "hermes-array": "smollm2", "hermes": "gemma-3 gemma-4 gpt-oss"}
 NATIVE = {name: call_format for call_format, names in OWN.items() for name in names.split()}
 OTHERS = {name: call_format for call_format, names in BUILT_IN.items() for name in names.split()}
+TEMPLATES = sorted(path.stem for path in SHARED.glob("data/templates/*.jinja"))
 # Added to Qwen's tokenizer, it stands in for the others.
 CONTROLS = ["[TOOL_CALLS]", "[ARGS]", "[THINK]", "[/THINK]", "<|start|>", "<|channel|>", "<|message|>"]
 
@@ -113,6 +115,14 @@ def test_every_conversation_renders_with_nothing_dropped(name, call_format):
             text = rendered(loaded, *messages, tools=tools)
             assert [w for w in re.findall(r"[A-Z]{4,}_\w+", repr([messages, tools])) if w not in text] == [], text
             assert text.count(loaded[0].bos_token) <= 1
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_every_speakers_name_reaches_the_model(name):
+    conversation = [*said("su"), calling("1"), result("1"), *said("au")]
+    messages = [replace(message, name=f"NAME_{index}") for index, message in enumerate(conversation)]
+    text = rendered(load(name), *messages, tools=(TOOL,))
+    assert [message.name for message in messages if message.name not in text] == []
 
 
 @pytest.mark.parametrize("name", sorted(set(NATIVE) - {"smollm3"}))
