@@ -1,4 +1,4 @@
-"""Stops work for a client that has gone. Streams get this from sse-starlette; whole replies need it too."""
+"""Stops the work on a whole reply when its client has gone."""
 
 import asyncio
 from collections.abc import Coroutine

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable, Collection
 
 from prometheus_client import CollectorRegistry, Counter
-from sse_starlette.sse import SendTimeoutError
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
@@ -91,8 +90,6 @@ class _RequestMiddleware:
             await (self._admit if scope["method"] == "POST" else self._app)(scope, receive, send_with_id)
         except ClientDisconnect:
             pass
-        except SendTimeoutError:
-            request_log.facts["error"] = "client_stalled"
         except asyncio.CancelledError as cancellation:
             if ShutdownError.code not in cancellation.args:
                 raise

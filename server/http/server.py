@@ -5,7 +5,6 @@ import socket
 from collections.abc import Callable
 
 import uvicorn
-from sse_starlette.sse import AppStatus
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from server.errors import ShutdownError
@@ -33,7 +32,6 @@ class HttpServer(uvicorn.Server):
         self.fail_replies: Callable[[Exception], None] = lambda error: None  # ends those being generated
         self._client_timeout_s = client_timeout_s
         self._shutdown_timeout_s = shutdown_timeout_s
-        AppStatus.disable_automatic_graceful_drain()  # or a signal would cut open streams at once
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         if hasattr(socket, "TCP_USER_TIMEOUT"):  # the kernel then drops a client that never reads the rest of its reply
