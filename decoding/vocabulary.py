@@ -24,6 +24,8 @@ _CACHED_PART_LENGTHS = range(1_000, 1_000_000)
 _MAX_CACHED_PARTS = 64
 # llguidance precomputes a mask for each of these regexes: its own for JSON strings, and ours for text without markers.
 _SLICES = [*LLTokenizer.general_slices(), r'[^"\\\x00-\x1F\x7F<\[{]+']
+_SPACE_MARK = "▁"  # SentencePiece writes a space as this
+_NONCHARACTER = "\U0010fffe"  # Unicode reserves it for use inside programs
 
 
 class Vocabulary:
@@ -45,22 +47,24 @@ class Vocabulary:
         self._control_names: dict[int, bytes] = {t["id"]: t["content"].encode() for t in controls}
         self._secret = secrets.token_hex(12)
         _rename(spec, {name: self.alias(name) for name in self.control_ids})
-        aliased = json.dumps(spec)
-        self._tokenizer = Tokenizer.from_str(aliased)
+        self._tokenizer = Tokenizer.from_str(json.dumps(spec))
         self._aliases = re.compile(f"<{self._secret}:[0-9]+>")
         self._encode_cached = lru_cache(_MAX_CACHED_PARTS)(self.encode)
-        if tags:  # llguidance takes any added token in angle brackets for a special one
-            aliased = json.dumps(spec | {"added_tokens": [t for t in spec["added_tokens"] if t not in tags]})
+        # llguidance takes any added token in angle brackets for a special one.
+        exact = _exact_tokenizer(spec | {"added_tokens": [t for t in spec["added_tokens"] if t not in tags]})
         # A client's grammar can probe the names that llguidance knows, so those must be of no use in a prompt.
-        aliased = aliased.replace(self._secret, secrets.token_hex(12))
+        exact = exact.replace(self._secret, secrets.token_hex(12))
+        # Unlike `encode`, it tokenizes text byte for byte, as the middle of a reply needs.
         self.grammar_tokenizer = LLTokenizer(
-            aliased, n_vocab=max(num_logits, tokenizer.get_vocab_size()), eos_token=sorted(self.end_ids), slices=_SLICES
+            exact, n_vocab=max(num_logits, tokenizer.get_vocab_size()), eos_token=sorted(self.end_ids), slices=_SLICES
         )
         # What each token adds to a reply: maybe part of a character, and nothing for a special token.
         self.token_bytes = [self.grammar_tokenizer.decode_bytes([i]) for i in range(tokenizer.get_vocab_size())]
         for control in controls:  # their "content" is the alias by now
             self.token_bytes[control["id"]] = b"" if control["special"] else self._control_names[control["id"]]
         self.max_token_bytes = max(map(len, self.token_bytes))
+        # SentencePiece puts a space before a text's first word, and decoding drops it. `token_bytes` has that space.
+        self.drops_leading_space: bool = tokenizer.decoder.decode([_SPACE_MARK + "a"]) == "a"
 
     def alias(self, control_name: str) -> str:
         """The text that `encode` turns into this control token. It must never reach a client."""
@@ -107,6 +111,34 @@ def _is_html_tag(added: dict[str, Any], tokenizer: Tokenizer) -> bool:
     """Only one that the model's own table has too, so that it keeps its id when it is no longer listed as added."""
     name = added["content"]
     return not added["special"] and bool(_HTML_TAG.fullmatch(name)) and tokenizer.model.token_to_id(name) == added["id"]
+
+
+def _exact_tokenizer(spec: dict[str, Any]) -> str:
+    """The tokenizer's JSON, without the steps that change a text: forced text must come out as the grammar has it."""
+    marks_spaces = [
+        step
+        for step in _steps(spec["normalizer"], "normalizers")
+        if (step.get("pattern"), step.get("content")) == ({"String": " "}, _SPACE_MARK)
+    ]
+    # llguidance itself keeps SentencePiece's pre-tokenizer from adding a space, but not the byte-level one.
+    splits = [
+        step | {"add_prefix_space": False} if step["type"] == "ByteLevel" else step
+        for step in _steps(spec["pre_tokenizer"], "pretokenizers")
+    ]
+    changes = {
+        "normalizer": marks_spaces[0] if marks_spaces else None,
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": splits} if splits else None,
+        "added_tokens": [token | {"lstrip": False, "rstrip": False} for token in spec["added_tokens"]],
+    }
+    # With another mark for spaces, a real "▁" in a text is spelled in bytes instead of becoming a space.
+    return json.dumps(spec | changes, ensure_ascii=False).replace(_SPACE_MARK, _NONCHARACTER)
+
+
+def _steps(stage: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
+    """A normalizer or pre-tokenizer as a flat list. A sequence lists its steps under `key`."""
+    if stage is None:
+        return []
+    return [step for inner in stage[key] for step in _steps(inner, key)] if key in stage else [stage]
 
 
 def _rename(spec: dict[str, Any], aliases: dict[str, str]) -> None:
