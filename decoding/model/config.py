@@ -10,7 +10,7 @@ from decoding.model.settings import ModelSettings
 
 def read_config(settings: ModelSettings) -> Any:
     config = AutoConfig.from_pretrained(settings.name, trust_remote_code=settings.trusts_remote_code)
-    if config.is_encoder_decoder:
+    if config.is_encoder_decoder or not getattr(config.get_text_config(), "is_causal", True):
         raise UnsupportedModelError(f"'{config.model_type}' is not a decoder-only language model")
     if getattr(config, "quantization_config", None):
         raise UnsupportedModelError("its weights are quantized; serve the original bf16 or fp16 checkpoint")
@@ -26,10 +26,14 @@ def context_length(config: Any, asked: int | None) -> int:
 
 
 def _model_limit(config: Any) -> int:
+    if not (limit := getattr(config, "max_position_embeddings", None)):
+        raise UnsupportedModelError("its config does not give the context's length as max_position_embeddings")
     rope = getattr(config, "rope_parameters", None) or {}
+    original_limit = rope.get("original_max_position_embeddings") or limit
     # Past its original length, LongRoPE changes the angles of the whole batch, and so other requests' replies.
     if rope.get("rope_type") == "longrope":
-        return rope["original_max_position_embeddings"]
-    if rope.get("rope_type") == "yarn" and rope.get("factor"):  # Qwen's way to extend it leaves the old limit in place
-        return max(config.max_position_embeddings, int(rope["original_max_position_embeddings"] * rope["factor"]))
-    return config.max_position_embeddings
+        return original_limit
+    # These stretch the context by their factor, and publishers often leave the old limit in place.
+    if rope.get("rope_type") in ("linear", "yarn") and rope.get("factor"):
+        return max(limit, int(original_limit * rope["factor"]))
+    return limit

@@ -2,13 +2,16 @@
 
 import json
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tokenizers.decoders import ByteLevel
 from transformers import AutoTokenizer, GenerationConfig
 from transformers.utils import cached_file
 
 from decoding.model.config import context_length, read_config
+from decoding.model.errors import UnsupportedModelError
 from decoding.model.settings import ModelSettings
 from decoding.sampling import Sampling
 from decoding.vocabulary import Vocabulary
@@ -39,7 +42,7 @@ def describe_model(settings: ModelSettings, chat_template: str | None = None) ->
     """Downloads only small files, touches no device, and works without torch."""
     config = read_config(settings)
     max_length = context_length(config, settings.max_length)
-    tokenizer = AutoTokenizer.from_pretrained(settings.name, trust_remote_code=settings.trusts_remote_code)
+    tokenizer = _load_tokenizer(settings)
     tokenizer.chat_template = chat_template or tokenizer.chat_template or _processor_template(settings.name)
     if not tokenizer.chat_template:
         raise ValueError("it has no chat template; serve its instruction-tuned version, or give --chat-template")
@@ -48,6 +51,20 @@ def describe_model(settings: ModelSettings, chat_template: str | None = None) ->
     return ModelDescription(
         tokenizer, _end_ids(tokenizer, generation), num_logits, _default_sampling(generation), max_length
     )
+
+
+def _load_tokenizer(settings: ModelSettings) -> Any:
+    """Mistral's older Tekken tokenizers were published with a wrong regex for splitting text.
+
+    transformers can correct it, but would also do so for Mistral models with other tokenizers, and break those.
+    """
+    load = partial(AutoTokenizer.from_pretrained, settings.name, trust_remote_code=settings.trusts_remote_code)
+    tokenizer = load(fix_mistral_regex=False)
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise UnsupportedModelError("its tokenizer does not run on the `tokenizers` library; add a tokenizer.json")
+    has_tekken_names = any(name.startswith(("[INST]", "<SPECIAL_")) for name in tokenizer.get_added_vocab())
+    is_tekken = has_tekken_names and isinstance(tokenizer.backend_tokenizer.decoder, ByteLevel)
+    return load(fix_mistral_regex=True) if is_tekken else tokenizer
 
 
 def _processor_template(name: str) -> str | None:

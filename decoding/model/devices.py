@@ -1,8 +1,11 @@
-"""Picks the device, and tells whether it still works."""
+"""Picks the device and the number of threads, and tells whether the device still works."""
+
+import os
 
 import torch
 
 from decoding.batch import DeviceLostError
+from decoding.model import cgroups
 
 
 def choose_device(name: str) -> torch.device:
@@ -18,6 +21,12 @@ def choose_device(name: str) -> torch.device:
     if name == "cuda":
         raise ValueError("PyTorch finds no CUDA device; use --device cpu")
     return torch.device("cpu")
+
+
+def limit_threads() -> None:
+    """PyTorch starts a thread for each core of the machine, and under a CPU quota all are throttled in mid-step."""
+    if not os.environ.get("OMP_NUM_THREADS") and (num_cores := cgroups.cpu_limit()) is not None:
+        torch.set_num_threads(min(torch.get_num_threads(), max(int(num_cores), 1)))
 
 
 def wait_for(device: torch.device) -> None:

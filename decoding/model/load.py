@@ -3,6 +3,7 @@
 The GPU's modules need Triton and the CPU's kernels need Numba, so each is imported only once it has been picked.
 """
 
+import copy
 from typing import Any, NamedTuple
 
 import torch
@@ -16,16 +17,19 @@ from transformers import (
 from decoding.batch import Runner
 from decoding.model.config import context_length, read_config
 from decoding.model.cpu.prepare import check_int8, has_kernel_layers, use_kernels
-from decoding.model.devices import choose_device
+from decoding.model.devices import choose_device, limit_threads
 from decoding.model.eager.prepare import pack_for_cpu
 from decoding.model.eager.runner import EagerRunner
 from decoding.model.errors import UnsupportedModelError
-from decoding.model.gpu.memory import MIN_POOL_TOKENS, check_card, eager_pool_bytes
+from decoding.model.gpu.memory import MIN_POOL_TOKENS, check_card, check_pool, eager_pool_bytes
 from decoding.model.layers.attention_hook import ATTENTION_NAME
 from decoding.model.layers.fused import Operations, fuse_modules
+from decoding.model.layers.kv_cache import least_token_bytes
 from decoding.model.layers.recurrent import is_recurrent, wrap_mixers
 from decoding.model.layers.support import check_layers, keep_text_part
-from decoding.model.memory import check_host, host_pool_bytes, weight_bytes
+from decoding.model.memory import check_host, gibibytes, host_pool_bytes, weight_bytes
+from decoding.model.miniature import build_miniature
+from decoding.model.parity import check_parity, is_verified
 from decoding.model.settings import CpuMode, ModelSettings
 
 
@@ -42,20 +46,17 @@ class ModelLoader:
     def __init__(self, settings: ModelSettings) -> None:
         self._settings = settings
         self._device = choose_device(settings.device)
+        limit_threads()
         config = read_config(settings)
-        context_length(config, settings.max_length)
+        max_length = context_length(config, settings.max_length)
         self._auto_class = _auto_class(config, settings.trusts_remote_code)
-        dtype = config.dtype if settings.dtype == "auto" else settings.dtype
-        with torch.device("meta"):
-            outline = self._auto_class.from_config(config, dtype=dtype, trust_remote_code=settings.trusts_remote_code)
-        keep_text_part(outline)
+        outline = self._build_outline(config)
         check_layers(outline)
+        self._check_memory(outline, config.dtype)
+        if not is_verified(outline):
+            self._compare_with_transformers(config, outline.dtype, max_length)
         if settings.cpu_mode == "int8":
             check_int8(outline, self._device)
-        if self._device.type == "cuda":
-            check_card(outline, self._device)
-        else:
-            check_host(weight_bytes(outline), settings.kv_cache_bytes)
 
     def load_runner(self, num_tokens: int) -> LoadedRunner:
         """`num_tokens` is the vocabulary's length. Call this on the thread that will run the steps."""
@@ -76,6 +77,47 @@ class ModelLoader:
             raise ValueError(f"its checkpoint lacks {len(missing)} of the model's weights, such as {missing[0]}")
         prepare_model(model, self._device, self._settings.cpu_mode)
         return model
+
+    def _build_outline(self, config: Any) -> Any:
+        """The text part of the model, without weights."""
+        settings, config = self._settings, copy.deepcopy(config)  # transformers writes the dtype into it
+        dtype = config.dtype if settings.dtype == "auto" else settings.dtype
+        try:
+            with torch.device("meta"):
+                model = self._auto_class.from_config(config, dtype=dtype, trust_remote_code=settings.trusts_remote_code)
+        except Exception as error:  # an odd config or a missing package can fail in any way
+            raise UnsupportedModelError(f"transformers cannot build it from its config: {error!r}") from error
+        keep_text_part(model)
+        return model
+
+    def _check_memory(self, outline: Any, stored_dtype: torch.dtype | None) -> None:
+        settings = self._settings
+        pool_bytes, min_tokens = settings.kv_cache_bytes, settings.max_length or 1
+        if self._device.type == "cuda":
+            check_card(outline, self._device)
+            check_pool(outline, settings.gpu_memory_utilization, pool_bytes, min_tokens)
+            if stored_dtype not in (
+                None,
+                outline.dtype,
+            ):  # converted on the host; otherwise their files are only mapped
+                check_host(weight_bytes(outline))
+        else:
+            check_host(weight_bytes(outline), pool_bytes)
+            pool_bytes = host_pool_bytes(pool_bytes)
+        if pool_bytes and (needed := min_tokens * least_token_bytes(outline)) > pool_bytes:
+            raise ValueError(
+                f"the KV pool gets {gibibytes(pool_bytes)}, but {min_tokens} tokens take {gibibytes(needed)} or more; "
+                "raise --kv-cache-memory-bytes or lower --max-model-len"
+            )
+
+    def _compare_with_transformers(self, config: Any, dtype: torch.dtype, max_length: int) -> None:
+        try:
+            miniature = build_miniature(config, max_length, self._build_outline)
+            check_parity(miniature, dtype, lambda model: prepare_model(model, torch.device("cpu"), "plain"))
+        except Exception as error:  # unknown code can fail in any way
+            raise UnsupportedModelError(
+                f"'{config.model_type}' is not supported, as a small copy of it does not match transformers: {error}"
+            ) from error
 
 
 def prepare_model(model: Any, device: torch.device, cpu_mode: CpuMode = "kernels") -> None:

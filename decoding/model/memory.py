@@ -1,24 +1,21 @@
 """Whether a model fits in the host's memory, and how much the KV pool takes there."""
 
-from pathlib import Path
-
 import psutil
 from torch import nn
+
+from decoding.model import cgroups
 
 _MAX_DEFAULT_POOL_BYTES = 8 * 2**30
 
 
 def available_bytes() -> int:
     """Of the machine, or of the container if that has less."""
-    available = psutil.virtual_memory().available
-    container_limit = Path("/sys/fs/cgroup/memory.max")
-    if container_limit.exists() and (limit := container_limit.read_text().strip()).isdigit():
-        available = min(available, int(limit) - psutil.Process().memory_info().rss)
-    return available
+    of_machine, of_container = psutil.virtual_memory().available, cgroups.free_memory_bytes()
+    return of_machine if of_container is None else min(of_machine, of_container)
 
 
-def check_host(num_weight_bytes: int, asked_pool_bytes: int | None) -> None:
-    """For a model that will run on the CPU, before its weights are loaded."""
+def check_host(num_weight_bytes: int, asked_pool_bytes: int | None = None) -> None:
+    """Call this before the weights are loaded."""
     if num_weight_bytes > (available := available_bytes()):
         raise ValueError(
             f"its weights take {gibibytes(num_weight_bytes)}, and {gibibytes(available)} of memory are free; "
@@ -29,7 +26,7 @@ def check_host(num_weight_bytes: int, asked_pool_bytes: int | None) -> None:
 
 
 def host_pool_bytes(asked_bytes: int | None) -> int:
-    """Call this once the weights are loaded."""
+    """What was asked for, or else a share of the memory that is free now."""
     return asked_bytes or min(available_bytes() // 2, _MAX_DEFAULT_POOL_BYTES)
 
 

@@ -23,9 +23,9 @@ def pack_for_cpu(model: Any) -> None:
                 parameter.data = parameter.data.float()
 
 
-def _in_weight_type(module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+def _in_weight_type(module: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     dtype = next(module.parameters()).dtype
-    return tuple(x.to(dtype) if x.is_floating_point() else x for x in inputs)
+    return tuple(x.to(dtype) if isinstance(x, Tensor) and x.is_floating_point() else x for x in inputs)
 
 
 def _as_float(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:

@@ -1,8 +1,10 @@
 """Runs a step's batch through PyTorch's own operations: on the CPU, and for recurrent models also on a GPU."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from decoding.batch import Batch, Picks, Segment
 from decoding.model.devices import wait_for
@@ -39,16 +41,18 @@ class EagerRunner:
         return PagedAttention(self.pools, self.page_size, segments)
 
     def run(self, batch: Batch) -> Picks:
-        segments = batch.segments
-        token_ids = [token_id for segment in segments for token_id in segment.token_ids]
-        positions = [s.start + offset for s in segments for offset in range(len(s.token_ids))]
         # A chunk from the middle of a prompt needs no logits, but not every kernel takes zero rows.
         rows = [point.row for point in batch.sample_points] or [0]
+        return HostPicks(self.compute_logits(batch.segments, rows).numpy(), batch.sample_points)
+
+    def compute_logits(self, segments: list[Segment], rows: Sequence[int]) -> Tensor:
+        """fp32 [rows, tokens], on the host. Rows are counted over all segments."""
+        token_ids = [token_id for segment in segments for token_id in segment.token_ids]
+        positions = [s.start + offset for s in segments for offset in range(len(s.token_ids))]
         try:
             step = self.new_step(segments)
             inputs = [torch.tensor(x, device=self._device) for x in (token_ids, positions, rows)]
-            logits = forward(self.model, step, *inputs)[:, : self._num_tokens].float().cpu()
+            return forward(self.model, step, *inputs)[:, : self._num_tokens].float().cpu()
         except RuntimeError:
             wait_for(self._device)  # raises if no later step could run either
             raise
-        return HostPicks(logits.numpy(), batch.sample_points)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from decoding.model.layers.kv_cache import probe_layers, token_bytes
+from decoding.model.layers.kv_cache import least_token_bytes, probe_layers, token_bytes
 from decoding.model.memory import gibibytes, weight_bytes
 
 # Always left free: the driver and the sampler's growing buffer still allocate after start-up.
@@ -64,6 +64,13 @@ class MemoryUse:
             f"{gibibytes(self.weights)} and the steps {gibibytes(self.steps)}. That leaves {gibibytes(room)}, but "
             f"{wanted}. {remedy} or --max-num-batched-tokens, or use a smaller model."
         )
+
+
+def check_pool(outline: Any, utilization: float, asked_bytes: int | None, min_tokens: int) -> None:
+    """Before the download, so it refuses only a pool that could not fit even if steps took no memory."""
+    free, total = torch.cuda.mem_get_info()
+    use = MemoryUse(total, free - weight_bytes(outline), weight_bytes(outline), steps=0)
+    use.pool_bytes(utilization, asked_bytes, min_tokens, least_token_bytes(outline))
 
 
 def eager_pool_bytes(model: Any, utilization: float, asked_bytes: int | None) -> int:

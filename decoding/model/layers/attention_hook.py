@@ -31,15 +31,27 @@ class StepAttention(Protocol):
 
 
 def _attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: None, **options: Any
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
 ) -> tuple[Tensor, None]:
     """transformers' calling convention: [1, heads, tokens, head_dim] in, [1, tokens, heads, head_dim] out."""
-    if "step" not in options or options.get("s_aux") is not None or key.shape != value.shape:
+    # transformers builds no mask for us, so any mask here is a bias of the model's own.
+    has_extras = attention_mask is not None or options.get("s_aux") is not None
+    if "step" not in options or has_extras or key.shape != value.shape:
         raise UnsupportedModelError(f"{type(module).__name__} is a kind of attention that is not supported")
     scale = options.get("scaling") or query.shape[-1] ** -0.5
-    layer = AttentionLayer(module.layer_idx, scale, options.get("sliding_window"), options.get("softcap"))
+    window = options["sliding_window"] if "sliding_window" in options else _configured_window(module)
+    layer = AttentionLayer(module.layer_idx, scale, window, options.get("softcap"))
     key_value = torch.cat([key, value]).permute(2, 0, 1, 3)
-    return options["step"].attend(layer, query[0].transpose(0, 1), key_value)[None], None
+    return options["step"].attend(layer, query[0].transpose(0, 1), key_value).contiguous()[None], None
+
+
+def _configured_window(attention: Any) -> int | None:
+    """For an attention module that leaves its sliding window to the mask."""
+    config = attention.config
+    if not hasattr(type(config), "sliding_window"):  # a stray key in config.json has no effect
+        return None
+    kinds = getattr(config, "layer_types", None)
+    return config.sliding_window if not kinds or kinds[attention.layer_idx] == "sliding_attention" else None
 
 
 AttentionInterface.register(ATTENTION_NAME, _attention)

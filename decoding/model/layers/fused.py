@@ -85,7 +85,7 @@ class FusedAttention(nn.Module):
         if self.q_norm is not None and self.k_norm is not None:
             norms = HeadNorms(self.q_norm.weight, self.k_norm.weight, self.q_norm.epsilon)
         self._operations.prepare_heads(heads[:, : -self.num_kv_heads], self.num_heads, norms, position_embeddings)
-        return self.o_proj(step.attend(self.layer, query, key_value).view(1, num_tokens, -1)), None
+        return self.o_proj(step.attend(self.layer, query, key_value).reshape(1, num_tokens, -1)), None
 
 
 class FusedMlp(nn.Module):

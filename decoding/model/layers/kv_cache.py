@@ -31,6 +31,12 @@ def token_bytes(layers: list[LayerShape]) -> int:
     return sum(2 * layer.num_kv_heads * layer.head_dim * layer.dtype.itemsize for layer in layers)
 
 
+def least_token_bytes(outline: Any) -> int:
+    """A lower bound on `token_bytes`, for a model without weights, which cannot be probed."""
+    projections = [module for name, module in outline.named_modules() if name.endswith((".k_proj", ".v_proj"))]
+    return sum(module.weight.shape[0] * module.weight.element_size() for module in projections)
+
+
 def count_pages(pool_bytes: int, layers: list[LayerShape], page_size: int) -> int:
     return pool_bytes // (page_size * token_bytes(layers))
 
