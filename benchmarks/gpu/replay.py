@@ -10,7 +10,6 @@ from chat_templates.grammar.turn import GrammarCompiler
 from chat_templates.prompt.template import ChatTemplate
 from decoding.batch import Batch, Pick, Picks, Runner
 from decoding.constraints.constraint import Constraint
-from decoding.constraints.llguidance_engine.matcher import Matcher
 from decoding.constraints.llguidance_engine.writer import GuidanceWriter
 from decoding.engine.engine import Engine
 from decoding.job import Job
@@ -73,20 +72,28 @@ class _ReplayedPicks:
         return Pick(recorded_id, self._picks[index].logprobs)
 
 
-class _UnforcedMatcher(Matcher):
+class _Unforced:
     """Masks as usual, but never jumps forward."""
 
-    def copy(self) -> Matcher:
-        return _UnforcedMatcher(self._inner.deep_copy())
+    def __init__(self, inner: Constraint) -> None:
+        self._inner = inner
+        self.allows, self.mask, self.consume = inner.allows, inner.mask, inner.consume
+
+    def copy(self) -> "_Unforced":
+        return _Unforced(self._inner.copy())
 
     def jump_forward(self) -> list[int]:
         return []
 
+    @property
+    def is_finished(self) -> bool:
+        return self._inner.is_finished
+
 
 def without_forcing(recording: Recording) -> Recording:
     job = recording.job
-    assert isinstance(job.matcher, Matcher)
-    return recording._replace(job=replace(job, matcher=_UnforcedMatcher(job.matcher._inner)))
+    assert job.matcher is not None
+    return recording._replace(job=replace(job, matcher=_Unforced(job.matcher)))
 
 
 class Throughput(NamedTuple):

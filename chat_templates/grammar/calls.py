@@ -72,7 +72,10 @@ class CallGrammar:
     def _rest(self, form: Form, values: dict[str, str]) -> str:
         """All that follows the opener."""
         writer, after_name = self._writer, self._one_of(form.after_name)
-        tools = " | ".join(f"{writer.literal(form.name.format(n))} {after_name} {rule}" for n, rule in values.items())
+        names: dict[str, list[str]] = {}  # tools with equal arguments share them, which keeps an Outlines index small
+        for name, value in values.items():
+            names.setdefault(value, []).append(writer.literal(form.name.format(name)))
+        tools = " | ".join(f"({' | '.join(spelled)}) {after_name} {value}" for value, spelled in names.items())
         call = writer.group(f"({tools}) {self._one_of(form.after_arguments)}")
         more = f"({self._one_of(form.separators)} {call})*" if form.separators and self._is_parallel else ""
         return writer.group(f"{self._one_of(form.before_name)} {call} {more} {self._one_of(form.closers)}")

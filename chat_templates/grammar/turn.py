@@ -4,33 +4,38 @@ A token can span two of these sections, so a matcher for each section would go w
 """
 
 import hashlib
-import json
-import logging
-import threading
-import time
-from collections import OrderedDict
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 from chat_templates.formats.bound import BoundFormat
 from chat_templates.formats.markers import Thinking
 from chat_templates.grammar.calls import CallGrammar
+from chat_templates.grammar.catalog import CatalogEntry, SchemaCatalog, answer_digest, schema_notes
 from chat_templates.grammar.stuck_tools import stuck_tools
-from chat_templates.request import JsonAnswer, PatternAnswer, RequestError, SchemaNote, Tool, ToolChoice, TurnRequest
-from decoding.constraints.constraint import Constraint, GrammarError
+from chat_templates.request import (
+    JsonAnswer,
+    PatternAnswer,
+    RequestError,
+    SchemaNote,
+    ToolChoice,
+    TurnRequest,
+    tools_digest,
+)
+from decoding.constraints.cache import CompileCache
+from decoding.constraints.constraint import Constraint, GrammarError, WorkersBusyError
 from decoding.constraints.engines import MatcherCache
-from decoding.constraints.grammar_tool import GrammarToolSchema
-from decoding.constraints.schema import Schema, SchemaError
-from decoding.constraints.schema.notation import Notation
+from decoding.constraints.llguidance_engine.writer import GuidanceWriter
+from decoding.constraints.schema import Schema
 from decoding.constraints.spec import ConstraintSpec
-from decoding.constraints.writer import GrammarWriter
+from decoding.constraints.worker import Worker
+from decoding.constraints.writer import GrammarWriter, WriterFactory
 
-logger = logging.getLogger(__name__)
-
-MAX_COMPILE_S = 10
-_MAX_CACHED_GRAMMARS = 64
-_ANY_OBJECT: dict[str, Any] = {"type": "object", "additionalProperties": True}
+MAX_PATTERN_LENGTH = 1_000_000  # of a regex, a grammar, or all choices together
+MAX_CHOICES = 50_000
+# Outlines takes a pass over the vocabulary for each character. Longer lists go to llguidance, whose masks are the same.
+_MAX_INDEXED_CHOICE_LENGTH = 1_000
+_MAX_CACHED_BYTES = 512 * 2**20
+_MIN_ENTRY_BYTES = 100_000  # covers its key and its notes
 # Between the parts of a turn that has no free text.
 _GAP = r"[ \n]{1,4}"
 
@@ -47,65 +52,76 @@ class TurnGrammar:
 
 
 class GrammarCompiler:
-    """May be called from several threads."""
+    """May be called from several threads. A costly constraint keeps its thread waiting for a worker process."""
 
-    def __init__(self, calls: BoundFormat, new_writer: Callable[[], GrammarWriter]) -> None:
+    def __init__(self, calls: BoundFormat, new_writer: WriterFactory) -> None:
         self._calls = calls
         self._new_writer = new_writer
-        self._cache: OrderedDict[tuple[Any, ...], TurnGrammar] = OrderedDict()
-        self._lock = threading.Lock()
+        self._catalog = SchemaCatalog(calls.notations)
+        # Each grammar without a matcher, and about how many bytes it holds on to.
+        self._grammars: CompileCache[tuple[TurnGrammar, int]] = CompileCache(_MAX_CACHED_BYTES, lambda entry: entry[1])
         self._matchers = MatcherCache(new_writer().vocabulary)
 
     def compile(self, request: TurnRequest, thinking: Thinking | None, cache_scope: str = "") -> TurnGrammar:
-        # As JSON, which keeps the order of keys and tells true from 1.
-        tools = [(tool.name, tool.parameters, tool.is_strict, tool.input_grammar) for tool in request.tools]
-        draft_key = hashlib.sha256(json.dumps([tools, request.answer and vars(request.answer)]).encode()).hexdigest()
-        request = replace(request, tool_choice=_without_stuck_tools(request))
-        key = (cache_scope, draft_key, request.tool_choice, thinking)
-        with self._lock:
-            if key in self._cache:
-                self._cache.move_to_end(key)
-                return self._cache[key]
-        grammar = self._compile(request, thinking, draft_key, cache_scope)
-        with self._lock:
-            self._cache[key] = grammar
-            if len(self._cache) > _MAX_CACHED_GRAMMARS:
-                self._cache.popitem(last=False)
-        return grammar
-
-    def _compile(
-        self, request: TurnRequest, thinking: Thinking | None, draft_key: str, cache_scope: str
-    ) -> TurnGrammar:
-        tool_schemas = _callable_tools(request, self._calls.notations)
-        if not request.tools and request.answer is None:
-            return TurnGrammar(None, {}, None, frozenset(), draft_key)
-        if tool_schemas and isinstance(request.answer, PatternAnswer):
-            raise RequestError(f"A {request.answer.kind} constraint cannot be combined with tool calls.", "answer")
-        writer = self._new_writer()
-        schemas, answer_schema, answer = list(tool_schemas.values()), None, None
+        draft_key = hashlib.sha256(tools_digest(request.tools) + answer_digest(request.answer)).hexdigest()
+        choice = _without_stuck_tools(request)
+        build = partial(self._build, request, choice, thinking, draft_key, cache_scope)
         try:
-            if isinstance(request.answer, JsonAnswer):
-                answer_schema = _answer_schema(request.answer)
-                schemas.append(answer_schema)
-                answer = writer.value(answer_schema)
-            elif request.answer is not None:
-                answer = _write_pattern(writer, request.answer)
-            body = writer.group(self._body(writer, request.tool_choice, tool_schemas, answer))
-            if thinking is not None:
-                gap = f"{writer.regex(_GAP)}?"
-                if isinstance(request.answer, PatternAnswer):  # it may begin with whitespace of its own
-                    gap = writer.literal(thinking.gap) if thinking.gap else ""
-                thought = f"{thinking.closer.write_after_text(writer)} {gap}"
-                body = (
-                    f"{thought} {body}" if thinking.is_open else f"({thinking.opener.write(writer)} {thought})? {body}"
-                )
-            spec = writer.spec(body)
-            matcher = self._matchers.get(spec, cache_scope)
+            grammar, _ = self._grammars.get(cache_scope, (draft_key, choice, thinking), build)
+            return replace(grammar, matcher=self._matchers.get(grammar.spec, cache_scope)) if grammar.spec else grammar
+        except WorkersBusyError:
+            raise
         except GrammarError as error:
-            message = f"The constraint does not compile: {error}"
-            raise RequestError(message, "tools" if tool_schemas else "answer") from None
-        held = frozenset(schema for schema in schemas if not writer.enforces(schema))
-        return TurnGrammar(matcher, tool_schemas, answer_schema, held, draft_key, spec=spec)
+            has_calls = request.tools and choice.mode != "none" and not isinstance(request.answer, PatternAnswer)
+            raise RequestError(
+                f"The constraint does not compile: {error}", "tools" if has_calls else "answer"
+            ) from None
+
+    def _build(
+        self, request: TurnRequest, choice: ToolChoice, thinking: Thinking | None, draft_key: str, cache_scope: str
+    ) -> tuple[TurnGrammar, int]:
+        if not request.tools and request.answer is None:
+            return TurnGrammar(None, {}, None, frozenset(), draft_key), _MIN_ENTRY_BYTES
+        with Worker(cache_scope) as worker:
+            tools = self._catalog.tools(request.tools, cache_scope, worker)
+            tool_schemas = _callable_schemas(tools, choice)
+            answers = []
+            if isinstance(request.answer, JsonAnswer):
+                answers.append(self._catalog.answer(request.answer, cache_scope, worker))
+            answer_schema = answers[0].schema if answers else None
+            used = [*(tools[name] for name in tool_schemas), *answers]
+            pattern = request.answer if isinstance(request.answer, PatternAnswer) else None
+            writer = self._new_writer(worker)
+            if pattern and pattern.kind == "choice" and sum(map(len, pattern.sources)) > _MAX_INDEXED_CHOICE_LENGTH:
+                writer = GuidanceWriter(writer.vocabulary, worker)
+            start = self._write(writer, choice, thinking, tool_schemas, pattern or answer_schema)
+            spec = writer.spec(start, has_costly_schema=any(entry.is_costly for entry in used))
+        held = frozenset(entry.schema for entry in used if entry.schema and not writer.enforces(entry.schema))
+        notes = schema_notes([*answers, *tools.values()])
+        num_bytes = _MIN_ENTRY_BYTES + len(spec.source) + sum(entry.num_bytes for entry in used)
+        return TurnGrammar(None, tool_schemas, answer_schema, held, draft_key, notes, spec), num_bytes
+
+    def _write(
+        self,
+        writer: GrammarWriter,
+        choice: ToolChoice,
+        thinking: Thinking | None,
+        tool_schemas: dict[str, Schema],
+        answer: PatternAnswer | Schema | None,
+    ) -> str:
+        if isinstance(answer, PatternAnswer):
+            if tool_schemas:
+                raise RequestError(f"A {answer.kind} constraint cannot be combined with tool calls.", "answer")
+            body = _write_pattern(writer, answer)
+        else:
+            body = writer.group(self._body(writer, choice, tool_schemas, writer.value(answer) if answer else None))
+        if thinking is None:
+            return body
+        gap = f"{writer.regex(_GAP)}?"
+        if isinstance(answer, PatternAnswer):  # it may begin with whitespace of its own
+            gap = writer.literal(thinking.gap) if thinking.gap else ""
+        thought = f"{thinking.closer.write_after_text(writer)} {gap}"
+        return f"{thought} {body}" if thinking.is_open else f"({thinking.opener.write(writer)} {thought})? {body}"
 
     def _body(self, writer: GrammarWriter, choice: ToolChoice, schemas: dict[str, Schema], answer: str | None) -> str:
         if not schemas:
@@ -133,45 +149,22 @@ def _without_stuck_tools(request: TurnRequest) -> ToolChoice:
     return replace(choice, names=names)
 
 
-def _callable_tools(request: TurnRequest, notations: tuple[Notation, ...]) -> dict[str, Schema]:
-    choice, schemas = request.tool_choice, {}
-    # This thread's own time, so that the limit does not depend on how busy the server is.
-    deadline = time.thread_time() + MAX_COMPILE_S
-    for index, tool in enumerate(request.tools):
-        if time.thread_time() > deadline:
-            raise RequestError(f"The tools' schemas take more than {MAX_COMPILE_S} s to compile.", "tools")
-        schema = _tool_schema(tool, index, notations)
-        if choice.mode != "none" and (choice.names is None or tool.name in choice.names) and schema.is_satisfiable:
-            schemas[tool.name] = schema
+def _callable_schemas(tools: dict[str, CatalogEntry], choice: ToolChoice) -> dict[str, Schema]:
+    names = set(tools if choice.names is None else choice.names) if choice.mode != "none" else set()
+    schemas = {name: entry.schema for name, entry in tools.items() if name in names and entry.schema}
     if choice.mode == "required" and not schemas:
-        raise RequestError("A call is required, but no arguments satisfy the schema of any allowed tool.", "tools")
+        causes = [f" Tool '{name}': {entry.notes[0].message}." for name, entry in tools.items() if name in names]
+        index = next((index for index, name in enumerate(tools) if name in names), None)
+        message = f"A call is required, but every allowed tool is masked out.{''.join(causes[:3])}"
+        raise RequestError(message, "tools", index=index)
     return schemas
 
 
-def _tool_schema(tool: Tool, index: int, notations: tuple[Notation, ...]) -> Schema:
-    try:
-        if tool.input_grammar is not None:
-            return GrammarToolSchema(tool.parameters, tool.input_grammar, notations)
-        schema = Schema(tool.parameters, arguments=True, ordered=tool.is_strict, notations=notations)
-    except (SchemaError, GrammarError) as error:
-        raise RequestError(f"Invalid schema for tool '{tool.name}': {error}", "tools", index=index) from None
-    if not schema.is_satisfiable:
-        logger.warning("Tool %r is masked out: no arguments satisfy its schema", tool.name)
-    elif paths := [note.path for note in schema.notes if note.kind == "unsatisfiable"]:
-        logger.warning("Tool %r has properties that no value satisfies, which are masked out: %r", tool.name, paths)
-    return schema
-
-
-def _answer_schema(answer: JsonAnswer) -> Schema:
-    try:
-        schema = Schema(_ANY_OBJECT if answer.schema is None else answer.schema, ordered=answer.is_strict)
-    except SchemaError as error:
-        raise RequestError(f"Invalid schema for the answer: {error}", "answer") from None
-    if not schema.is_satisfiable:
-        raise RequestError("No value satisfies the schema for the answer.", "answer")
-    return schema
-
-
 def _write_pattern(writer: GrammarWriter, answer: PatternAnswer) -> str:
-    write = {"regex": writer.regex, "choice": writer.literal, "grammar": writer.context_free}[answer.kind]
-    return writer.group(" | ".join(map(write, answer.sources)))
+    if len(answer.sources) > MAX_CHOICES:
+        raise RequestError(f"There are more than {MAX_CHOICES:,} choices.", "answer")
+    if sum(map(len, answer.sources)) > MAX_PATTERN_LENGTH:
+        raise RequestError(f"The {answer.kind} constraint has more than {MAX_PATTERN_LENGTH:,} characters.", "answer")
+    if answer.kind == "choice":
+        return writer.choice(answer.sources)
+    return (writer.regex if answer.kind == "regex" else writer.context_free)(answer.sources[0])

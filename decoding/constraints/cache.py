@@ -44,3 +44,4 @@ class CompileCache(Generic[Value]):
         finally:
             with self._lock:
                 del self._pending[key]
+            del mine, pending  # else a failure's traceback, with all that it refers to, waits for the cycle collector

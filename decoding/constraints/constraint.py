@@ -7,6 +7,14 @@ class GrammarError(Exception):
     """A grammar does not compile, or has run into one of its engine's limits."""
 
 
+class GrammarLimitError(GrammarError):
+    """A constraint takes too much time, memory or stack."""
+
+
+class WorkersBusyError(GrammarError):
+    """A costly constraint has waited too long for a worker process. Trying again may help."""
+
+
 class Constraint(Protocol):
     """A position in a grammar. There is no way back: keep a `copy` instead, which takes microseconds."""
 
@@ -20,7 +28,10 @@ class Constraint(Protocol):
     def consume(self, token_ids: list[int]) -> None: ...
 
     def jump_forward(self) -> list[int]:
-        """Consume and return the tokens that must come next. Bytes that may merge with later text are left."""
+        """Consume and return the tokens that must come next. Bytes that may merge with later text are left.
+
+        A long run may come in pieces. The mask between two of them allows only the run's next token.
+        """
 
     @property
     def is_finished(self) -> bool:

@@ -14,7 +14,7 @@ class ConstraintSpec:
     engine: MaskEngine
     source: bytes = field(compare=False, repr=False)  # Lark in UTF-8, or a serialised Outlines index
     digest: str
-    is_costly: bool = False  # not plainly cheap: its matchers share no state, and each of their steps is bounded
+    is_costly: bool = False  # Lark that is not plainly cheap: each job compiles it anew, and shares no lexer
 
     @classmethod
     def of(cls, engine: MaskEngine, source: bytes, is_costly: bool = False) -> "ConstraintSpec":

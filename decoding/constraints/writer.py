@@ -7,6 +7,7 @@ from decoding.constraints.constraint import Constraint
 from decoding.constraints.schema import Schema
 from decoding.constraints.schema.notation import JSON, Notation
 from decoding.constraints.spec import ConstraintSpec
+from decoding.constraints.worker import Worker
 from decoding.vocabulary import Vocabulary
 
 
@@ -30,6 +31,8 @@ class GrammarWriter(Protocol):
 
     def regex(self, pattern: str) -> str: ...
 
+    def choice(self, texts: Sequence[str]) -> str: ...
+
     def value(self, schema: Schema, notation: Notation = JSON) -> str: ...
 
     def context_free(self, grammar: str) -> str:
@@ -38,8 +41,13 @@ class GrammarWriter(Protocol):
     def enforces(self, schema: Schema) -> bool:
         """Whether the mask alone keeps a value valid, so that it may be sent before it is checked."""
 
-    def spec(self, start: str) -> ConstraintSpec:
+    def spec(self, start: str, has_costly_schema: bool = False) -> ConstraintSpec:
         """The finished grammar, for `MatcherCache`."""
 
     def compile(self, start: str) -> Constraint:
         """The finished grammar's matcher, past every cache."""
+
+
+class WriterFactory(Protocol):
+    def __call__(self, worker: Worker | None = None) -> GrammarWriter:
+        """The worker takes what is not plainly cheap. Without one, each such job gets a worker of its own."""

@@ -3,24 +3,29 @@
 from collections.abc import Sequence
 
 from llguidance import regex_to_lark
-from llguidance.gbnf_to_lark import any_to_lark
 
 from decoding.constraints import lark
-from decoding.constraints.constraint import GrammarError
+from decoding.constraints.constraint import Constraint, GrammarError, GrammarLimitError
+from decoding.constraints.cost import Cost, choice_cost, regex_cost, text_cost
 from decoding.constraints.lark import LarkBuilder
-from decoding.constraints.llguidance_engine.matcher import Matcher
+from decoding.constraints.llguidance_engine import trial
+from decoding.constraints.llguidance_engine.matcher import Matcher, costly_matcher
 from decoding.constraints.schema import Schema
 from decoding.constraints.schema.notation import JSON, Notation
 from decoding.constraints.spec import ConstraintSpec
+from decoding.constraints.worker import Worker, run_on
 from decoding.vocabulary import Vocabulary
 
+MAX_GRAMMAR_BYTES = 8_000_000
 _ANY_TEXT = "/(?s:.*)/"
 
 
 class GuidanceWriter:
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, worker: Worker | None = None) -> None:
         self.vocabulary = vocabulary
+        self._worker = worker
         self._builder = LarkBuilder()
+        self._is_costly = False
 
     def literal(self, text: str) -> str:
         return lark.literal(text)
@@ -41,31 +46,39 @@ class GuidanceWriter:
         return self._builder.terminal(f"({body}) & ~({_one_of(bad_starts)} {_ANY_TEXT})" if bad_starts else body)
 
     def regex(self, pattern: str) -> str:
-        return f"/{regex_to_lark(pattern, 'dw')}/"
+        if (len(pattern) - len(pattern.rstrip("\\"))) % 2:  # regex_to_lark would drop it
+            raise GrammarError("the regex ends in a lone backslash")
+        return self._terminal(f"/{regex_to_lark(pattern, 'dw')}/" if pattern else '""', regex_cost(pattern))
+
+    def choice(self, texts: Sequence[str]) -> str:
+        # One terminal: as a rule, each text would be a parser item, and a row holds only 2,000 of those.
+        return self._terminal(_one_of(texts), choice_cost(map(text_cost, texts)))
+
+    def _terminal(self, body: str, cost: Cost) -> str:
+        if not cost.is_cheap:
+            run_on(self._worker, trial.CAPS, trial.try_lark, f"start: T\nT: {body}")
+            self._is_costly = True
+        return self._builder.terminal(body)
 
     def value(self, schema: Schema, notation: Notation = JSON) -> str:
         return schema.add_to(self._builder, notation)
 
     def context_free(self, grammar: str) -> str:
-        text = as_lark(grammar)
-        Matcher.compile(text, self.vocabulary)  # alone first, so that an error has the user's line numbers
+        num_tokens = self.vocabulary.grammar_tokenizer.vocab_size
+        text = run_on(self._worker, trial.CAPS, trial.try_grammar, grammar, num_tokens)
+        self._is_costly = True
         return self._builder.rule(f"%lark {{\n{text}\n}}")
 
     def enforces(self, schema: Schema) -> bool:
         return not schema.needs_check
 
-    def spec(self, start: str) -> ConstraintSpec:
-        return ConstraintSpec.of("llguidance", self._builder.build(start).encode())
+    def spec(self, start: str, has_costly_schema: bool = False) -> ConstraintSpec:
+        if len(source := self._builder.build(start).encode()) > MAX_GRAMMAR_BYTES:
+            raise GrammarLimitError(f"its grammar is larger than {MAX_GRAMMAR_BYTES:,} bytes")
+        return ConstraintSpec.of("llguidance", source, self._is_costly or has_costly_schema)
 
-    def compile(self, start: str) -> Matcher:
-        return Matcher.compile(self._builder.build(start), self.vocabulary)
-
-
-def as_lark(grammar: str) -> str:
-    try:
-        return any_to_lark(grammar)
-    except Exception as error:  # the converter raises plain Exception
-        raise GrammarError(f"neither GBNF nor Lark with a 'start' rule: {error}") from None
+    def compile(self, start: str) -> Constraint:
+        return (costly_matcher if self._is_costly else Matcher.compile)(self._builder.build(start), self.vocabulary)
 
 
 def _one_of(texts: Sequence[str]) -> str:

@@ -1,61 +1,43 @@
-"""Builds an Outlines index, in a process of its own: a build cannot be interrupted, and may not end.
-
-Run as a module. It reads pickled arguments from standard input, and writes the index or an error's text.
-"""
+"""Builds an Outlines index. This is a job for a `Worker`: a build cannot be interrupted, and may not end."""
 
 import json
 import pickle
 import re
-import secrets
-import sys
-from typing import Any
 
-from outlines_core import Index, Vocabulary, json_schema
+from llguidance import regex_to_lark
+from outlines_core import Index, Vocabulary
 
-_MAX_MEMORY_BYTES = 4 * 2**30
-_BOUNDED_INTEGER = r"-?(0|[1-9][0-9]{0,18})"
-_BOUNDED_NUMBER = _BOUNDED_INTEGER + r"(\.[0-9]{1,17})?([eE][+-]?[0-9]{1,2})?"
+from decoding.constraints.constraint import GrammarError, GrammarLimitError
+from decoding.constraints.outlines_engine.schema_regex import schema_regex
+from decoding.constraints.worker_main import Caps
 
-# Patterns made only of parts that cannot match a quote, a backslash or a control character.
-_SAFE_PATTERN = re.compile(
-    r"(?:\\[dw.+\-]|[\w /:@,|()*+?{}\-]|\[(?:a-z|A-Z|a-f|A-F|\d-\d|\\[dw.\-]|[\w /:@,.+](?!-[^\]]))+-?\])*+", re.ASCII
-)
+CAPS = Caps(cpu_s=8, memory_bytes=4 * 2**30)
+MAX_INDEX_BYTES = 48 * 2**20  # the server holds the GIL while it loads an index
+
+_OUTER_ANCHORS = re.compile(r"^\^|(?<!\\)\$$")
 
 
-def _with_safe_patterns(schema: Any) -> Any:
-    """Outlines pastes a pattern between the quotes as it is. One that could leave the string goes to the check."""
-    if isinstance(schema, list):
-        return [_with_safe_patterns(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    kept = {key: _with_safe_patterns(value) for key, value in schema.items()}
-    if isinstance(kept.get("pattern"), str):
-        pattern = kept.pop("pattern").removeprefix("^").removesuffix("$")
-        if _SAFE_PATTERN.fullmatch(pattern) and "(?" not in pattern.replace("(?:", ""):
-            kept["pattern"] = f"(?-u:{pattern})"
-    return kept
-
-
-def schema_regex(schema: Any) -> str:
-    """Outlines' regex, with the separators that templates use and a bound on digits."""
-    gap = f"(?:{secrets.token_hex(8)})"
-    regex = json_schema.build_regex_from_schema(json.dumps(_with_safe_patterns(schema)), gap)
-    regex = re.sub(f"(?<=[,:]){re.escape(gap)}", " ", regex).replace(gap, "")
-    return regex.replace(json_schema.NUMBER, _BOUNDED_NUMBER).replace(json_schema.INTEGER, _BOUNDED_INTEGER)
-
-
-def build(regex: str, schemas: dict[str, Any], token_ids: dict[bytes, list[int]], unused_id: int) -> Index | str:
+def build_index(
+    regex: str, patterns: dict[str, str], schemas: dict[str, str], token_ids: dict[bytes, list[int]], unused_id: int
+) -> bytes:
+    """`patterns` and `schemas` map texts to their placeholders in the regex. Returns the serialised index."""
     try:
-        for placeholder, schema in schemas.items():
-            regex = regex.replace(placeholder, f"(?-x:{schema_regex(schema)})")
-        return Index(regex, Vocabulary(unused_id, token_ids))
+        parts = {placeholder: _client_regex(pattern) for pattern, placeholder in patterns.items()}
+        parts |= {placeholder: schema_regex(json.loads(schema)) for schema, placeholder in schemas.items()}
+        for placeholder, part in parts.items():
+            regex = regex.replace(placeholder, f"(?-x:{part})")
+        source = pickle.dumps(Index(regex, Vocabulary(unused_id, token_ids)))
     except (ValueError, TypeError) as error:
-        return str(error)[:300]
+        raise GrammarError(f"Outlines refuses this: {str(error)[:300]}") from None
+    if len(source) > MAX_INDEX_BYTES:
+        raise GrammarLimitError(f"its index is larger than {MAX_INDEX_BYTES >> 20} MiB")
+    return source
 
 
-if __name__ == "__main__":
-    if sys.platform == "linux":
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
-    pickle.dump(build(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+def _client_regex(pattern: str) -> str:
+    try:
+        re.compile(pattern)  # unbalanced parentheses would reach into the rest of the grammar
+    except (re.error, OverflowError) as error:
+        raise GrammarError(f"invalid regex: {error}") from None
+    # As under the other engine, \d and \w are ASCII.
+    return regex_to_lark(_OUTER_ANCHORS.sub("", pattern), "dw")

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from decoding.constraints.constraint import GrammarError
-from decoding.constraints.llguidance_engine.matcher import Matcher
+from decoding.constraints.lark import literal
+from decoding.constraints.llguidance_engine.matcher import Matcher, costly_matcher
 from decoding.constraints.llguidance_engine.writer import GuidanceWriter
 
 
@@ -61,3 +62,44 @@ def test_free_text_ends_exactly_where_a_tag_is_spelled(vocabulary):
         if tag != tags[0]:
             matcher.consume([last_id])
             assert matcher.allows(min(vocabulary.end_ids)) == (tag is None), text
+
+
+def test_a_failed_lexer_fails_only_the_matcher_that_broke_it(vocabulary):
+    start = Matcher.compile("start: /x[0-9]{3}|y(.{0,30}){0,30}/", vocabulary)
+    culprit, bystander = start.copy(), start.copy()
+    bystander.consume(vocabulary.encode("x1"))
+    with pytest.raises(GrammarError, match="lexer"):
+        culprit.consume(vocabulary.encode("y"))
+        for _ in range(20):
+            culprit.mask()
+            culprit.consume(vocabulary.encode(" something"))
+    assert bystander.allows(*vocabulary.encode("23"))
+    bystander.consume(vocabulary.encode("23"))
+    assert bystander.is_finished
+    assert start.copy().allows(*vocabulary.encode("x"))
+
+
+def test_a_reply_may_outgrow_the_shared_lexer(vocabulary):
+    matcher = Matcher.compile('start: /[a-z ]{0,20000}/ "."', vocabulary)
+    for _ in range(2_000):
+        matcher.consume(vocabulary.encode(" something"))
+        matcher.mask()
+    assert not matcher.allows(*vocabulary.encode("a"))
+    assert matcher.allows(*vocabulary.encode("."))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_long_forced_run_comes_in_pieces_of_the_same_tokens(vocabulary, seed):
+    words = ["a" * 70, " the", "12345", "é語", "=" * 90, "\n", " " * 40, '"key": ', "Wonderful"]
+    text = "".join(random.Random(seed).choices(words, k=40))
+    matcher, token_ids = costly_matcher(f"start: {literal(text)}", vocabulary), []
+    while True:
+        token_ids += (piece := matcher.jump_forward())
+        assert len(vocabulary.grammar_tokenizer.decode_bytes(piece)) < 400
+        if matcher.is_finished:
+            break
+        (only_id,) = np.flatnonzero(np.unpackbits(np.frombuffer(matcher.mask(), np.uint8), bitorder="little")).tolist()
+        assert matcher.allows(only_id)
+        matcher.consume([only_id])
+        token_ids.append(only_id)
+    assert token_ids == vocabulary.encode(text)
