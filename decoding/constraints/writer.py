@@ -10,6 +10,9 @@ from decoding.constraints.spec import ConstraintSpec
 from decoding.constraints.worker import Worker
 from decoding.vocabulary import Vocabulary
 
+# The texts that take one option from each of these parts, in order.
+Phrases = Sequence[Sequence[str]]
+
 
 class GrammarWriter(Protocol):
     """Writes one grammar. Expressions combine with spaces, parentheses, `|`, `?`, `*` and `+`."""
@@ -23,11 +26,14 @@ class GrammarWriter(Protocol):
     def group(self, expression: str) -> str:
         """The same as parentheses, but written only once however often it is used."""
 
-    def text_without(self, tags: Sequence[str], bad_starts: Sequence[str] = ()) -> str:
+    def text_without(self, tags: Sequence[str], bad_starts: Phrases = ()) -> str:
         """Free text, maybe none, that spells none of the tags and begins with none of `bad_starts`."""
 
-    def text_through(self, ends: Sequence[str], tags: Sequence[str], bad_starts: Sequence[str] = ()) -> str:
+    def text_through(self, ends: Sequence[str], tags: Sequence[str], bad_starts: Phrases = ()) -> str:
         """Free text up to and including the first of the tags that it spells, which must be one of `ends`."""
+
+    def lexeme(self, phrases: Phrases) -> str:
+        """Matched whole, so that free text with the same opening stays possible up to the last byte."""
 
     def regex(self, pattern: str) -> str: ...
 

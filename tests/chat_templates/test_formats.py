@@ -116,9 +116,25 @@ def test_a_failed_check_points_at_the_value_as_the_model_wrote_it(speaking, name
             [Text('{"name": "gone"}'), *called("go", {})],
         ),
         ("llama3", AUTO, '{"name": "go', [Text('{"name": "go')]),
-        ("llama3", AUTO, '{"name": "go", "age": 3}', None),
+        *[
+            ("llama3", request, text, [Text(text)])
+            for request in (AUTO, PERSON, replace(AUTO, answer=JsonAnswer()))
+            for text in ('{"name": "go", "age": 3}', '{"name": "go"}')
+        ],
+        ("llama3", AUTO, '{"name":"go","parameter":1}', [Text('{"name":"go","parameter":1}')]),
+        *[
+            ("llama3", request, text, called("go", {}))
+            for request in (AUTO, REQUIRED, PERSON, replace(AUTO, answer=JsonAnswer()))
+            for text in (
+                '{"name":"go","parameters":{}}',
+                '{"name":"go", "arguments": {}}',
+                '{"type":"function","name":"go","parameters":{}}',
+                '{ "name": "go", "parameters": {} }',
+                '<|python_tag|>{"name":"go","parameters": {}}',
+            )
+        ],
+        ("llama3", AUTO, '{"name":"go","parameters":{"n": 8}}', None),
         ("llama3", PERSON, '{"name": "Ada", "age": 3}', [Text('{"name": "Ada", "age": 3}')]),
-        ("llama3", PERSON, '{"name": "go"}', [Text('{"name": "go"}')]),
         ("llama3", AUTO, '{"name": "go", "parameters": {}}; {"name": "go", "arguments": {}}', called("go", {}) * 2),
         ("llama3", REQUIRED, '{"name": "go", "parameters": {}}; {"name": "go", "arguments": {}}', called("go", {}) * 2),
         (

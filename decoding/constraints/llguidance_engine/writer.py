@@ -14,6 +14,7 @@ from decoding.constraints.schema import Schema
 from decoding.constraints.schema.notation import JSON, Notation
 from decoding.constraints.spec import ConstraintSpec
 from decoding.constraints.worker import Worker, run_on
+from decoding.constraints.writer import Phrases
 from decoding.vocabulary import Vocabulary
 
 MAX_GRAMMAR_BYTES = 8_000_000
@@ -36,14 +37,17 @@ class GuidanceWriter:
     def group(self, expression: str) -> str:
         return self._builder.rule(expression)
 
-    def text_without(self, tags: Sequence[str], bad_starts: Sequence[str] = ()) -> str:
+    def text_without(self, tags: Sequence[str], bad_starts: Phrases = ()) -> str:
         return self._text(_untagged(tags), bad_starts)
 
-    def text_through(self, ends: Sequence[str], tags: Sequence[str], bad_starts: Sequence[str] = ()) -> str:
+    def text_through(self, ends: Sequence[str], tags: Sequence[str], bad_starts: Phrases = ()) -> str:
         return self._text(f"{_untagged(tags)} {_one_of(ends)}", bad_starts)
 
-    def _text(self, body: str, bad_starts: Sequence[str]) -> str:
-        return self._builder.terminal(f"({body}) & ~({_one_of(bad_starts)} {_ANY_TEXT})" if bad_starts else body)
+    def _text(self, body: str, bad_starts: Phrases) -> str:
+        return self._builder.terminal(f"({body}) & ~({_phrases(bad_starts)} {_ANY_TEXT})" if bad_starts else body)
+
+    def lexeme(self, phrases: Phrases) -> str:
+        return self._builder.terminal(_phrases(phrases))
 
     def regex(self, pattern: str) -> str:
         if (len(pattern) - len(pattern.rstrip("\\"))) % 2:  # regex_to_lark would drop it
@@ -83,6 +87,10 @@ class GuidanceWriter:
 
 def _one_of(texts: Sequence[str]) -> str:
     return f"({' | '.join(map(lark.literal, texts))})"
+
+
+def _phrases(phrases: Phrases) -> str:
+    return " ".join(map(_one_of, phrases))
 
 
 def _untagged(tags: Sequence[str]) -> str:

@@ -12,6 +12,7 @@ from decoding.constraints.schema import Schema
 from decoding.constraints.schema.notation import JSON, Notation
 from decoding.constraints.spec import ConstraintSpec
 from decoding.constraints.worker import Worker, run_on
+from decoding.constraints.writer import Phrases
 from decoding.vocabulary import Vocabulary
 
 
@@ -35,7 +36,7 @@ class OutlinesWriter:
     def group(self, expression: str) -> str:
         return f"(?:{expression})"
 
-    def text_without(self, tags: Sequence[str], bad_starts: Sequence[str] = ()) -> str:
+    def text_without(self, tags: Sequence[str], bad_starts: Phrases = ()) -> str:
         tag, *others = tags
         assert not others and not bad_starts, "only for call formats that are `is_plain_json`"
         # A tag's first character occurs only once in it. So split the text there, and let no piece spell the tag.
@@ -44,8 +45,11 @@ class OutlinesWriter:
             piece = rf"(?:[^\x00{first}{char}][^\x00{first}]*{f'|{char}{piece}' if piece else ''})?"
         return rf"(?:[^\x00{first}]*(?:{first}{piece})*)"
 
-    def text_through(self, ends: Sequence[str], tags: Sequence[str], bad_starts: Sequence[str] = ()) -> str:
+    def text_through(self, ends: Sequence[str], tags: Sequence[str], bad_starts: Phrases = ()) -> str:
         return self.group(self.text_without(tags, bad_starts) + self.literal(ends[0]))
+
+    def lexeme(self, phrases: Phrases) -> str:
+        return " ".join(map(self.choice, phrases))
 
     def regex(self, pattern: str) -> str:
         return self._patterns.setdefault(pattern, secrets.token_hex(16))
