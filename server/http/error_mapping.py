@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from chat_templates.request import RequestError
-from decoding.constraints.constraint import GrammarError
+from decoding.constraints.constraint import GrammarError, WorkersBusyError
 from decoding.sampling import SamplingError
 from server.errors import BodyTooLargeError, LimitError, ReplyTimeoutError, ShutdownError, UnknownModelError
 from server.http.errors import ApiError
@@ -43,6 +43,8 @@ def as_api_error(error: Exception, params: Params | None = None) -> ApiError:
             return ApiError(503, str(error), code=error.code)
         case BodyTooLargeError():
             return ApiError(413, str(error))
+        case WorkersBusyError():
+            return ApiError(429, str(error), code="constraint_workers_busy")
         case GrammarError():  # not a 5xx: clients would retry what fails the same way each time
             return ApiError(400, f"The constraint cannot be enforced: {error}")
         case SamplingError():
