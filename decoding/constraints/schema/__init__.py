@@ -6,5 +6,6 @@ and `grammar` writes those as Lark rules for the mask. `check` validates a finis
 
 from decoding.constraints.schema.compiler import Schema
 from decoding.constraints.schema.errors import Note, Reread, SchemaError, SchemaLimitError, Violation
+from decoding.constraints.schema.memo import memo_scope
 
-__all__ = ["Note", "Reread", "Schema", "SchemaError", "SchemaLimitError", "Violation"]
+__all__ = ["Note", "Reread", "Schema", "SchemaError", "SchemaLimitError", "Violation", "memo_scope"]

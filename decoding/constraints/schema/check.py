@@ -101,7 +101,7 @@ class _SpanIndex:
                     return Violation(path, "json", message, span)
                 stack.append((path, span[0]))
                 steps.append(0 if token == b"[" else None)
-            elif token[0] not in b'"tfn' and not math.isfinite(float(token)):
+            elif token[0] not in b'"tfn' and not token.lstrip(b"-").isdigit() and not math.isfinite(float(token)):
                 return Violation(path, "json", "a number is not finite", span)
             else:
                 self.values[path] = span

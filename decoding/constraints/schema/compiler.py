@@ -11,6 +11,7 @@ from decoding.constraints.schema.errors import SchemaError, SchemaLimitError, Vi
 from decoding.constraints.schema.grammar.fragment import Fragment
 from decoding.constraints.schema.grammar.plan import ObjectPlan, Planner
 from decoding.constraints.schema.grammar.rules import RuleWriter, TooWideError
+from decoding.constraints.schema.memo import memo_scope
 from decoding.constraints.schema.notation import JSON, Notation
 from decoding.constraints.schema.probe import compile_error
 
@@ -23,12 +24,13 @@ _SMALL_NUM_PROBES = 8
 class Schema:
     """Immutable once built, so threads can share it.
 
-    `arguments` takes the schema as a tool's parameters: an object, and `{}` if it declares nothing.
+    `arguments` takes the schema as a tool's parameters, which are an object.
     `ordered` keeps keys in schema order. `closed` keeps invented keys out of objects that declare properties.
     `notations` are those that the mask will be needed in.
     `rereads` lists what was not valid JSON Schema, and how it was read.
     """
 
+    @memo_scope()
     def __init__(
         self,
         document: dict[str, Any] | bool,

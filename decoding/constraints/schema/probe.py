@@ -1,9 +1,10 @@
 """Compiles a piece of grammar alone, so that one which exceeds llguidance's limits never reaches a request's."""
 
-import functools
 import itertools
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+
+from decoding.constraints.schema.memo import memoized
 
 
 class _ProbeVocabulary:
@@ -31,7 +32,7 @@ _TERMINAL_LIMITS = LLParserLimits(initial_lexer_fuel=100_000, step_lexer_fuel=60
 _NUM_STEPS = 10
 
 
-@functools.lru_cache(maxsize=1024)
+@memoized
 def has_match(string_terminal: str) -> bool | None:
     """Whether a terminal that starts with a quote matches anything. None if it is too costly to use."""
     # The other branch keeps an empty terminal from being reported as an error.

@@ -1,22 +1,27 @@
-"""The known formats as patterns. Each admits only strings that the check accepts, and all the usual ones."""
+"""The known formats as patterns. Each admits every string that the check accepts.
+
+No small pattern can verify Punycode, an international name or a leap second's zone. Those are left to the check.
+"""
 
 _HEX = "[0-9a-fA-F]"
 
-_LEAP_YEAR = "(?:[0-9]{2}(?:0[48]|[2468][048]|[13579][26])|(?:0[48]|[2468][048]|[13579][26])00)"
-_YEAR = "(?:[1-9][0-9]{3}|0[1-9][0-9]{2}|00[1-9][0-9]|000[1-9])"
+_LEAP_YEAR = "(?:[0-9]{2}(?:0[48]|[2468][048]|[13579][26])|(?:[02468][048]|[13579][26])00)"
 _MONTH_DAY = "(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1[0-9]|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
-_DATE = f"(?:{_YEAR}-{_MONTH_DAY}|{_LEAP_YEAR}-02-29)"
+_DATE = f"(?:[0-9]{{4}}-{_MONTH_DAY}|{_LEAP_YEAR}-02-29)"
 _CLOCK = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
-_TIME = rf"{_CLOCK}:[0-5][0-9](?:\.[0-9]{{1,12}})?(?:[Zz]|[+-]{_CLOCK})"
+_FRACTION = r"(?:\.[0-9]+)?"
+_TIME = (
+    f"(?:{_CLOCK}:[0-5][0-9]{_FRACTION}[Zz]|23:59:60{_FRACTION}[Zz]|{_CLOCK}:(?:[0-5][0-9]|60){_FRACTION}[+-]{_CLOCK})"
+)
 
 
 def _units(first: str, second: str, third: str) -> str:
     """RFC 3339 lets a duration start and stop at any unit, but skip none."""
-    a, b, c = (f"[0-9]{{1,9}}{unit}" for unit in (first, second, third))
+    a, b, c = (f"[0-9]+{unit}" for unit in (first, second, third))
     return f"(?:{a}(?:{b}(?:{c})?)?|{b}(?:{c})?|{c})"
 
 
-_DURATION = f"P(?:{_units(*'YMD')}(?:T{_units(*'HMS')})?|T{_units(*'HMS')}|[0-9]{{1,9}}W)"
+_DURATION = f"P(?:{_units(*'YMD')}(?:T{_units(*'HMS')})?|T{_units(*'HMS')}|[0-9]+W)"
 
 _OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
 _IPV4 = rf"{_OCTET}(?:\.{_OCTET}){{3}}"
@@ -34,32 +39,44 @@ def _ipv6() -> str:
     return f"(?:{'|'.join(forms)})"
 
 
-# Hyphens in both the third and the fourth place mark Punycode, which a pattern cannot verify.
+_NON_ASCII = "\x80-\U0010ffff"
+# Only Punycode may have hyphens in both the third and the fourth place.
 _ALNUM, _INNER = "[a-zA-Z0-9]", "[a-zA-Z0-9-]"
-_LABEL = f"{_ALNUM}(?:{_INNER}{{0,2}}{_ALNUM}|{_INNER}(?:{_ALNUM}{_INNER}|-{_ALNUM}){_INNER}{{0,58}}{_ALNUM})?"
-_LABELS = rf"{_LABEL}(?:\.{_LABEL})*"
-_ATOM = "[a-zA-Z0-9!#$%&'*+/=?^_`{|}~-]+"
-_EMAIL = rf"(?=[^@]{{1,64}}@[^@]{{1,189}}$){_ATOM}(?:\.{_ATOM})*@{_LABELS}"
-_HOSTNAME = f"(?=.{{1,253}}$){_LABELS}"
+_LABEL = (
+    f"(?:{_ALNUM}(?:{_INNER}{{0,2}}{_ALNUM}|{_INNER}(?:{_ALNUM}{_INNER}|-{_ALNUM}){_INNER}{{0,58}}{_ALNUM})?"
+    f"|xn--{_INNER}{{0,58}}{_ALNUM})"
+)
+_HOSTNAME = rf"(?=.{{1,253}}$){_LABEL}(?:\.{_LABEL})*"
+_IDN_LABEL = f"[a-zA-Z0-9{_NON_ASCII}](?:-*[a-zA-Z0-9{_NON_ASCII}])*"
+_IDN_HOSTNAME = rf"{_IDN_LABEL}(?:\.{_IDN_LABEL})*"
 
 
-def _uri(letters: str, *, relative: bool) -> str:
+def _email(letters: str, hostname: str) -> str:
+    atom = f"[a-zA-Z0-9!#$%&'*+/=?^_`{{|}}~{letters}-]+"
+    quoted = rf'"(?:[\t !#-\[\]-~{letters}]|\\[\t -~]){{0,62}}"'
+    return rf"(?:(?=[^@]{{1,64}}@){atom}(?:\.{atom})*|{quoted})@(?:{hostname}|\[(?:{_IPV4}|IPv6:{_ipv6()})\])"
+
+
+def _uri(letters: str = "", query_letters: str = "", *, relative: bool) -> str:
     def chars(more: str) -> str:
         return f"(?:[a-zA-Z0-9._~!$&'()*+,;={letters}{more}-]|%{_HEX}{{2}})"
 
-    authority = rf"//(?:{chars(':')}*@)?(?:\[{_ipv6()}\]|{chars('')}*)(?::[0-9]{{0,5}})?"
+    future_address = rf"[vV]{_HEX}+\.[a-zA-Z0-9._~!$&'()*+,;=:-]+"
+    authority = rf"//(?:{chars(':')}*@)?(?:\[(?:{_ipv6()}|{future_address})\]|{chars('')}*)(?::[0-9]*)?"
     path = f"(?:/{chars(':@/')}*)?"
     rooted = f"{authority}{path}|/(?:{chars(':@')}+{path})?"
     start = f"[a-zA-Z][a-zA-Z0-9+.-]*:(?:{rooted}|{chars(':@')}+{path})?"
     if relative:
         start = f"(?:{start}|{rooted}|{chars('@')}+{path})?"
-    return rf"{start}(?:\?{chars(':@/?')}*)?(?:#{chars(':@/?')}*)?"
+    return rf"{start}(?:\?{chars(':@/?' + query_letters)}*)?(?:#{chars(':@/?')}*)?"
 
 
-_IRI_LETTERS = r"\u00a0-\ud7ff\uf900-\ufdcf\ufdf0-\uffef"
+_IRI_LETTERS = "\u00a0-\ud7ff\uf900-\ufdcf\ufdf0-\uffef\U00010000-\U000efffd"
+_PRIVATE_USE = "\ue000-\uf8ff\U000f0000-\U0010fffd"
 _POINTER = "(?:/(?:[^~]|~[01])*)?"
-_VARIABLE = r"\w+(?:\.\w+)*(?::[1-9][0-9]{0,3}|\*)?"
-_TEMPLATE = rf"(?:[!#$&(-;=?-\[\]_a-z~]|%{_HEX}{{2}}|\{{[+#./;?&]?{_VARIABLE}(?:,{_VARIABLE})*\}})*"
+_NAME = rf"(?:\w|%{_HEX}{{2}})+"
+_VARIABLE = rf"{_NAME}(?:\.{_NAME})*(?::[1-9][0-9]{{0,3}}|\*)?"
+_TEMPLATE = rf"(?:[!#$&-;=?-\[\]_a-z~{_NON_ASCII}]|%{_HEX}{{2}}|\{{[+#./;?&=,!@|]?{_VARIABLE}(?:,{_VARIABLE})*\}})*"
 
 FORMAT_PATTERNS = {
     name: f"^{pattern}$"
@@ -68,20 +85,20 @@ FORMAT_PATTERNS = {
         "time": _TIME,
         "date-time": f"{_DATE}[Tt]{_TIME}",
         "duration": _DURATION,
-        "email": _EMAIL,
-        "idn-email": _EMAIL,
+        "email": _email("", _HOSTNAME),
+        "idn-email": _email(_NON_ASCII, _IDN_HOSTNAME),
         "hostname": _HOSTNAME,
-        "idn-hostname": _HOSTNAME,
+        "idn-hostname": _IDN_HOSTNAME,
         "ipv4": _IPV4,
         "ipv6": _ipv6(),
         "uuid": f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}",
-        "uri": _uri("", relative=False),
-        "uri-reference": _uri("", relative=True),
-        "iri": _uri(_IRI_LETTERS, relative=False),
-        "iri-reference": _uri(_IRI_LETTERS, relative=True),
+        "uri": _uri(relative=False),
+        "uri-reference": _uri(relative=True),
+        "iri": _uri(_IRI_LETTERS, _PRIVATE_USE, relative=False),
+        "iri-reference": _uri(_IRI_LETTERS, _PRIVATE_USE, relative=True),
         "uri-template": _TEMPLATE,
         "json-pointer": _POINTER,
-        "relative-json-pointer": f"(?:0|[1-9][0-9]{{0,8}})(?:#|{_POINTER})",
+        "relative-json-pointer": f"(?:0|[1-9][0-9]*)(?:#|{_POINTER})",
     }.items()
 }
 KNOWN_FORMATS = frozenset({*FORMAT_PATTERNS, "regex"})

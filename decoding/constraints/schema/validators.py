@@ -5,6 +5,7 @@ from typing import Any
 
 import jsonschema_rs
 
+from decoding.constraints.schema.memo import memoized
 from decoding.constraints.schema.string_formats import KNOWN_FORMATS
 
 _CLASSES: dict[int, Any] = {
@@ -16,19 +17,31 @@ _CLASSES: dict[int, Any] = {
 }
 # Patterns without lookaround or backreferences run in linear time. The others give up after this many steps.
 _PATTERN_OPTIONS = jsonschema_rs.FancyRegexOptions(backtrack_limit=200_000)
+# "Ann <ann@example.com>" is no address to other validators.
+_EMAIL_OPTIONS = jsonschema_rs.EmailOptions(allow_display_text=False)
 
 
 def build_validator(schema: Any, draft: int) -> jsonschema_rs.Validator:
     # Generators write `uuid` under draft 7, which predates it. A known format counts under every draft.
-    formats = {name: _keyword("format", name).is_valid for name in KNOWN_FORMATS} if draft < 2019 else None
+    formats = {name: _format_validator(name).is_valid for name in KNOWN_FORMATS} if draft < 2019 else None
     return _CLASSES[draft](
-        schema, formats=formats, validate_formats=True, offline=True, pattern_options=_PATTERN_OPTIONS
+        schema,
+        formats=formats,
+        validate_formats=True,
+        offline=True,
+        pattern_options=_PATTERN_OPTIONS,
+        email_options=_EMAIL_OPTIONS,
     )
 
 
-@functools.lru_cache(maxsize=1024)
-def _keyword(keyword: str, argument: str) -> jsonschema_rs.Validator:
-    return build_validator({keyword: argument}, 2020)
+@functools.cache
+def _format_validator(name: str) -> jsonschema_rs.Validator:
+    return build_validator({"format": name}, 2020)
+
+
+@memoized
+def _pattern_validator(pattern: str) -> jsonschema_rs.Validator:
+    return build_validator({"pattern": pattern}, 2020)
 
 
 @functools.cache
@@ -41,12 +54,14 @@ def meta_validator(draft: int) -> jsonschema_rs.Validator:
 
 def satisfies(text: str, keyword: str, argument: str) -> bool:
     """Whether a string meets a `pattern` or a `format`."""
-    return _keyword(keyword, argument).is_valid(text)
+    if keyword == "format":
+        return argument not in KNOWN_FORMATS or _format_validator(argument).is_valid(text)
+    return _pattern_validator(argument).is_valid(text)
 
 
 def is_valid_pattern(pattern: str) -> bool:
     try:
-        _keyword("pattern", pattern)
+        _pattern_validator(pattern)
     except ValueError:
         return False
     return True

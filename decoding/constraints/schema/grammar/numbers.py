@@ -1,20 +1,31 @@
-"""Terminals for numbers. Digits are bounded, and every number fits a double."""
+"""Terminals for numbers: every valid one in plain digits, however long, and in the usual forms with an exponent.
 
-import functools
+As in the check, a number with a point or an exponent is a double, and one without is exact. A few invalid numbers pass,
+such as one whose 31st digit breaks a bound. They get no note, as each number is checked when it ends.
+"""
+
 import json
 import math
 import sys
+from collections.abc import Callable
+from decimal import Decimal
 from fractions import Fraction
 
 from decoding.constraints.lark import literal
 from decoding.constraints.schema.errors import Note
+from decoding.constraints.schema.grammar.number_ranges import (
+    MANTISSA_PADDING,
+    either,
+    exponents,
+    plain,
+    scientific,
+    wholes,
+)
 from decoding.constraints.schema.limits import Budget
+from decoding.constraints.schema.memo import memoized
 from decoding.constraints.schema.normal_form.shapes import Bound, Number, exact
 from decoding.constraints.schema.probe import compile_error
 
-MAX_WHOLE_DIGITS = 20
-MAX_FRACTION_DIGITS = 20
-MAX_EXPONENT = 99
 # A double holds this many digits, so that rounding changes no remainder.
 _EXACT_DIGITS = 15
 _MAX_LISTED = 200
@@ -22,11 +33,15 @@ _MAX_LISTED = 200
 _MAX_MODULUS = 100
 _MAX_STEP_DECIMALS = 8
 _LARGEST = Fraction(sys.float_info.max)
-_UNSIGNED = (
-    rf"(?:0|[1-9][0-9]{{0,{MAX_WHOLE_DIGITS - 1}}})(?:\.[0-9]{{1,{MAX_FRACTION_DIGITS}}})?"
-    r"(?:[eE][+-]?[0-9]{1,2})?"
+_LARGEST_ROUNDED_UP = Decimal("1.8e308")  # Its regex is far shorter.
+_MAX_BOUND = 10**1000  # Python writes no integer of more than 4,300 digits.
+_ZERO_FRACTION = r"(?:\.0+)?"
+_ANY_UNSIGNED = (
+    r"(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE](?:-[0-9]{1,3}|\+?0?[0-9]{1,2}))?"
+    r"|(?:0|[1-9][0-9]{0,2})(?:\.[0-9]+)?[eE]\+?(?:[12][0-9]{2}|30[0-5])"
+    r"|[1-9](?:\.[0-9]+)?[eE]\+?30[67]|1(?:\.[0-7][0-9]*)?[eE]\+?308)"
 )
-_NOT_WHOLE = rf"/-?[0-9]+\.[0-9]*[1-9]/ & /-?[0-9.]{{1,{_EXACT_DIGITS + 1}}}/"
+_NOT_WHOLE = r"/-?(?:[0-9]{1,16}\.[0-9]*[1-9]0*|[0-9](?:\.[0-9]+)?[eE]-0*[1-9][0-9]*)/"
 
 
 def number_terminal(shape: Number, notes: list[Note], remainders: Budget) -> str | None:
@@ -35,94 +50,177 @@ def number_terminal(shape: Number, notes: list[Note], remainders: Budget) -> str
         return listed_numbers(shape.values, shape) or None
     if shape.step:
         return _multiples(shape, shape.step, notes, remainders)
-    if not (shape.low or shape.high):
-        terminal = f"/-?{_UNSIGNED}/"
-    elif (regex := _reals(shape.low, shape.high)) is None:
+    if (regex := _reals(shape.low, shape.high)) is None:
         return None
-    else:
-        terminal = f"/{regex}/"
     if shape.excluded_steps == (Fraction(1),):
-        return f"{terminal} & {_NOT_WHOLE}" if _has_fraction(shape) else None
+        return f"/{regex}/ & {_NOT_WHOLE}" if _has_fraction(shape) else None
     if shape.excluded_steps:
         notes.append(Note(shape.path, "multipleOf"))
-    return terminal
+    return f"/{regex}/"
 
 
 def listed_numbers(values: tuple[int | float, ...], shape: Number) -> str:
-    return " | ".join(literal(text) for value in values for text in _spellings(value, shape))
+    if shape.is_digits_only:
+        return " | ".join(literal(str(int(value))) for value in values)
+    if len(values) > _MAX_LISTED:
+        texts = (
+            text for value in values for text in (repr(value), f"{Decimal(value if value % 1 == 0 else repr(value)):f}")
+        )
+        return " | ".join(map(literal, dict.fromkeys(texts)))
+    return " | ".join(f"/{_spellings(value)}/" for value in values)
 
 
-def _spellings(value: int | float, shape: Number) -> list[str]:
-    if abs(value) > sys.float_info.max:
-        return []
-    if exact(value) % 1:
-        return [repr(value)]
-    is_double = not shape.is_integer and abs(value) <= 2**53
-    return [str(int(exact(value)))] + ([repr(float(value))] if is_double else [])
+def _spellings(value: int | float) -> str:
+    # Past 2**53 an integer and a double of the same digits may differ, as 10**23 and 1e23 do.
+    if isinstance(value, int) and (abs(value) > _LARGEST or float(value) != value):
+        return str(value)
+    number = Decimal(repr(abs(float(value)))).normalize()
+    options = [plain(number, number, math.inf)] if abs(value) <= 2**53 else [str(abs(int(value)))]
+    # Small integers get no exponent: under `enum: [1, 25]`, neither 10 nor 2.5 should begin a value.
+    if number.as_tuple().exponent not in (0, 1) or abs(value) > 2**53:
+        for exponent in range(number.adjusted() - 2, number.adjusted() + 2):
+            if exponent > 0 or value % 1:
+                mantissa = number.scaleb(-exponent)
+                options.append(
+                    f"{plain(mantissa, mantissa, math.inf, MANTISSA_PADDING)}[eE]{exponents(exponent, exponent)}"
+                )
+    return "-" * (value < 0) + either(options)
+
+
+def _signed(
+    low: Decimal | None, high: Decimal | None, unsigned: Callable[[Decimal, Decimal | None], list[str]]
+) -> list[str]:
+    """Applies a writer of ranges from zero upwards to each side of zero. None is an open side."""
+    zero = Decimal(0)
+    positive = unsigned(max(low or zero, zero), high) if high is None or high >= 0 else []
+    negative = []
+    if low is None or low < 0:
+        negative = unsigned(min(high or zero, zero).copy_abs(), None if low is None else low.copy_abs())
+    if positive == negative:
+        return [f"-?{either(positive)}"] if positive else []
+    return positive + ([f"-{either(negative)}"] if negative else [])
+
+
+def _doubles(low: Bound | None, high: Bound | None) -> tuple[Decimal | None, Decimal | None] | None:
+    """The least and the greatest double in range, if any. Rounding takes no number between them out of range."""
+    ends: list[Decimal | None] = []
+    for bound, inwards in ((low, 1), (high, -1)):
+        if bound is None or bound.value * inwards < -_LARGEST:
+            ends.append(None)
+            continue
+        value = float(bound.value) if abs(bound.value) <= _LARGEST else math.inf
+        if math.isfinite(value) and ((exact(value) - bound.value) * inwards, not bound.is_exclusive) < (0, True):
+            value = math.nextafter(value, math.inf * inwards)
+        if not math.isfinite(value):
+            return None
+        ends.append(Decimal(repr(value + 0.0)))  # The sum turns -0.0 into 0.0.
+    least, most = ends
+    return None if least is not None and most is not None and least > most else (least, most)
+
+
+def _with_exponent(low: Decimal, high: Decimal | None, step_exponent: int | None) -> list[str]:
+    return scientific(low, _LARGEST_ROUNDED_UP if high is None else high, step_exponent)
+
+
+@memoized
+def _reals(low: Bound | None, high: Bound | None) -> str | None:
+    def unsigned(least: Decimal, most: Decimal | None) -> list[str]:
+        if not least and most is None:
+            return [_ANY_UNSIGNED]
+        return [plain(least, most, math.inf), *_with_exponent(least, most, None)]
+
+    options = _signed(*doubles, unsigned) if (doubles := _doubles(low, high)) else []
+    if any(bound and abs(bound.value) > 2**53 for bound in (low, high)):
+        # Integers that lie between such a bound and the nearest double.
+        first, last = _index_range(low, high, Fraction(1))
+        options += [_in_units(first, last, 0, True)] if _count(first, last) > 0 else []
+    return either(options) if options else None
 
 
 def _has_fraction(shape: Number) -> bool:
-    """Whether a short number that is not whole lies in the range."""
-    for decimals in range(1, _EXACT_DIGITS):
-        unit = Fraction(1, 10**decimals)
-        first, last = _index_range(shape.low, shape.high, unit, 10**_EXACT_DIGITS - 1)
-        first, last = max(first, 1 - 10**_EXACT_DIGITS), min(last, 10**_EXACT_DIGITS - 1)
-        if first < last or (first == last and first * unit % 1):
-            return True
-    return False
+    """Whether a double that is not whole lies in the range."""
+    least, most = _doubles(shape.low, shape.high) or (None, None)
+    low, high = -(2.0**52) if least is None else float(least), 2.0**52 if most is None else float(most)
+    return low < 2**52 and high > -(2**52) and (low < high or low % 1 != 0)
 
 
-def _index_range(low: Bound | None, high: Bound | None, step: Fraction, reach: int) -> tuple[int, int]:
-    """The least and the greatest n with n * step in range. An open side ends at `reach`, or past the other."""
+def _index_range(low: Bound | None, high: Bound | None, step: Fraction) -> tuple[int | None, int | None]:
+    """The least and the greatest n with n * step in range."""
     first = last = None
     if low:
         first = math.floor(low.value / step) + 1 if low.is_exclusive else math.ceil(low.value / step)
     if high:
         last = math.ceil(high.value / step) - 1 if high.is_exclusive else math.floor(high.value / step)
-    # A bound like 1e308 stands for "no bound", and must not allow hundreds of digits.
-    floor, ceiling = min(-reach, 10 * (last or 0)), max(reach, 10 * (first or 0))
-    return floor if first is None else max(first, floor), ceiling if last is None else min(last, ceiling)
+    return first, last
 
 
-def _num_decimals(value: Fraction) -> int:
-    return next(n for n in range(400) if 10**n % value.denominator == 0)
+def _count(first: int | None, last: int | None) -> float:
+    return math.inf if first is None or last is None else last - first + 1
+
+
+def _in_units(first: int | None, last: int | None, decimals: int, is_digits_only: bool) -> str:
+    """The numbers from `first` to `last` in plain digits, both counted in units of the last decimal."""
+
+    def unsigned(least: Decimal, most: Decimal | None) -> list[str]:
+        return [
+            wholes(int(least), None if most is None else int(most)) if is_digits_only else plain(least, most, decimals)
+        ]
+
+    low = None if first is None or first < -_MAX_BOUND else Decimal(f"{min(first, _MAX_BOUND)}e-{decimals}")
+    high = None if last is None or last > _MAX_BOUND else Decimal(f"{max(last, -_MAX_BOUND)}e-{decimals}")
+    return either(_signed(low, high, unsigned))
+
+
+@memoized
+def _power_multiples(low: Bound | None, high: Bound | None, step_exponent: int) -> list[str]:
+    """The multiples of a power of ten that lie in range, written with an exponent."""
+    doubles = _doubles(low, high)
+    return _signed(*doubles, lambda least, most: _with_exponent(least, most, step_exponent)) if doubles else []
 
 
 def _multiples(shape: Number, step: Fraction, notes: list[Note], remainders: Budget) -> str | None:
-    decimals = _num_decimals(step)
+    decimals = next(n for n in range(400) if 10**n % step.denominator == 0)
     modulus = int(step * 10**decimals)
-    reach = 10 ** (MAX_WHOLE_DIGITS if step == 1 else _EXACT_DIGITS) - 1
-    first, last = _index_range(shape.low, shape.high, step, reach // modulus)
-    if first > last or min(abs(first), abs(last)) * step > _LARGEST:
+    first, last = _index_range(shape.low, shape.high, step)
+    if _count(first, last) <= 0:
         return None
-    if modulus == 1 and not shape.excluded_steps:
-        regex = _signed(first, last, decimals)
-        return f"/{regex}/" if shape.is_integer or decimals else rf"/{regex}(?:\.0)?/"
-    if last - first < _MAX_LISTED:
+    is_every_unit = modulus == 1 and not shape.excluded_steps
+    if first is not None and last is not None and last - first < _MAX_LISTED and not is_every_unit:
         values = [n * step for n in range(first, last + 1) if shape.admits(n * step)]
-        listed = tuple(int(v) if shape.is_integer else float(v) for v in values if _is_writable(v, shape))
+        listed = tuple(float(v) if v % 1 else int(v) for v in values if _is_writable(v))
         return listed_numbers(listed, shape) or None
-    in_range = f"/{_signed(first * modulus, last * modulus, decimals)}/"
+
+    def or_with_exponent(terminal: str, step_exponent: int) -> str:
+        options = [] if shape.is_digits_only else _power_multiples(shape.low, shape.high, step_exponent)
+        return f"({terminal}) | /{either(options)}/" if options else terminal
+
+    in_range = f"/{_in_units(first and first * modulus, last and last * modulus, decimals, shape.is_digits_only)}/"
+    if is_every_unit:
+        return or_with_exponent(in_range, -decimals)
     if not shape.excluded_steps and (endings := _endings(step, modulus, decimals)):
-        return f"{in_range} & /-?{endings}/"
-    is_small = max(-first, last) * modulus < 10**_EXACT_DIGITS
+        least_power = next(n for n in range(_EXACT_DIGITS) if 10**n % step == 0)
+        return or_with_exponent(f"{in_range} & /-?{endings}/", least_power)
     rule = None
-    if is_small and 1 < modulus <= _MAX_MODULUS and decimals <= _MAX_STEP_DECIMALS and remainders.spend(modulus):
-        rule = _remainder_rule(step, first, last)
+    if 1 < modulus <= _MAX_MODULUS and decimals <= _MAX_STEP_DECIMALS and remainders.spend(modulus):
+        rule = _remainder_rule(step, first, last, modulus)
     if shape.excluded_steps or not rule:
         notes.append(Note(shape.path, "multipleOf"))
-    return rule or in_range
+    return rule or or_with_exponent(in_range, -decimals)
 
 
-@functools.lru_cache(maxsize=256)
-def _remainder_rule(step: Fraction, first: int, last: int) -> str | None:
+@memoized
+def _remainder_rule(step: Fraction, first: int | None, last: int | None, modulus: int) -> str | None:
     schema = {
         "type": "integer" if step.denominator == 1 else "number",
         "multipleOf": float(step),
-        "minimum": float(first * step),
-        "maximum": float(last * step),
         "x-guidance": {"whitespace_flexible": False},
     }
+    # llguidance takes bounds as doubles, so a longer one is left to the check.
+    for keyword, index, inwards in (("minimum", first, 1), ("maximum", last, -1)):
+        if index is not None and abs(index) * modulus < 10**_EXACT_DIGITS:
+            schema[keyword] = float(index * step)
+        elif index is not None and index * inwards > 0:
+            return None
     rule = f"%json {json.dumps(schema)}"
     # llguidance scales the step in binary, and refuses those like 0.07 that then come out uneven.
     return None if compile_error(f"start: {rule}") else rule
@@ -137,132 +235,9 @@ def _endings(step: Fraction, modulus: int, decimals: int) -> str | None:
     if decimals or not width or 10**width // modulus > _MAX_LISTED:
         return None
     multiples = range(0, 10**width, modulus)
-    return f"(?:{'|'.join(map(str, multiples))}|[0-9]+(?:{'|'.join(f'{n:0{width}}' for n in multiples)}))"
+    padded = "|".join(f"{n:0{width}}" for n in multiples)
+    return f"(?:{'|'.join(map(str, multiples))}|[0-9]+(?:{padded})){_ZERO_FRACTION}"
 
 
-def _is_writable(value: Fraction, shape: Number) -> bool:
-    return abs(value) <= _LARGEST and (shape.is_integer or exact(float(value)) == value)
-
-
-def _inclusive(bound: Bound | None, inwards: float) -> Bound | None:
-    """The nearest double inside the bound. A parser's rounding then takes no admitted number outside."""
-    if bound is None:
-        return None
-    value = float(max(-_LARGEST, min(bound.value, _LARGEST)))
-    beyond = (exact(value) - bound.value) * (1 if inwards > 0 else -1)
-    if beyond < 0 or (beyond == 0 and bound.is_exclusive):
-        value = math.nextafter(value, inwards)
-    return Bound(exact(value) if math.isfinite(value) else bound.value * 2, False)
-
-
-@functools.lru_cache(maxsize=1024)
-def _reals(low: Bound | None, high: Bound | None) -> str | None:
-    inner_low, inner_high = _inclusive(low, math.inf), _inclusive(high, -math.inf)
-    unit = Fraction(1, 10**MAX_FRACTION_DIGITS)
-    first, last = _index_range(inner_low, inner_high, unit, 10 ** (MAX_WHOLE_DIGITS + MAX_FRACTION_DIGITS) - 1)
-    options = []
-    if first <= last and min(abs(first), abs(last)) * unit <= _LARGEST:
-        options.append(_signed(first, last, MAX_FRACTION_DIGITS))
-    least = inner_low.value if inner_low else -_LARGEST
-    most = inner_high.value if inner_high else _LARGEST
-    options += _scientific(least, most)
-    options += [f"-{option}" for option in _scientific(-most, -least)]
-    return f"(?:{'|'.join(options)})" if options else None
-
-
-def _scientific(least: Fraction, most: Fraction) -> list[str]:
-    """The positive numbers in the range, written like 2.5e-7."""
-    decimals = _EXACT_DIGITS + 1
-    least = max(least, Fraction(10) ** -MAX_EXPONENT)
-    most = min(most, Fraction(10) ** (MAX_EXPONENT + 1) - Fraction(10) ** (MAX_EXPONENT - decimals))
-    if least > most:
-        return []
-    # Powers of ten fall on either side of a rounded logarithm, so one more is tried on each side.
-    bottom, top = math.floor(math.log10(least)), math.floor(math.log10(most))
-    edges = sorted({bottom - 1, bottom, bottom + 1, top - 1, top, top + 1})
-    spans = [(exponent, exponent) for exponent in edges] + [(bottom + 2, top - 2)] * (top - bottom >= 4)
-    exponents: dict[tuple[int, int], list[int]] = {}
-    for start, end in spans:
-        unit = Fraction(10) ** (start - decimals)
-        first = max(math.ceil(least / unit), 10**decimals)
-        last = min(math.floor(most / unit), 10 ** (decimals + 1) - 1)
-        if first <= last:
-            exponents.setdefault((first, last), []).extend((start, end))
-    return [
-        f"{_unsigned(first, last, decimals)}[eE]{_exponents(min(ends), max(ends))}"
-        for (first, last), ends in exponents.items()
-    ]
-
-
-def _exponents(first: int, last: int) -> str:
-    options = [rf"\+?0?{_wholes(max(first, 0), last)}"] if last >= 0 else []
-    options += [f"-0?{_wholes(max(-last, 1), -first)}"] if first < 0 else []
-    return _either(options)
-
-
-def _either(options: list[str]) -> str:
-    return options[0] if len(options) == 1 else f"(?:{'|'.join(options)})"
-
-
-@functools.lru_cache(maxsize=1024)
-def _signed(first: int, last: int, decimals: int) -> str:
-    """The numbers from `first` to `last`, both counted in units of the last decimal."""
-    options = [_unsigned(max(first, 0), last, decimals)] if last >= 0 else []
-    options += [f"-{_unsigned(max(-last, 1), -first, decimals)}"] if first < 0 else []
-    return _either(options)
-
-
-def _unsigned(first: int, last: int, decimals: int) -> str:
-    if not decimals:
-        return _wholes(first, last)
-    full = 10**decimals - 1
-    (low, low_rest), (high, high_rest) = divmod(first, full + 1), divmod(last, full + 1)
-
-    def fraction(start: int, end: int) -> str:
-        digits = _digit_range(f"{start:0{decimals}}", f"{end:0{decimals}}", may_stop=True)
-        return rf"(?:\.{digits})" + ("" if start else "?")
-
-    if low == high:
-        return f"{low}{fraction(low_rest, high_rest)}"
-    options = [f"{low}{fraction(low_rest, full)}"] if low_rest else []
-    options += [f"{high}{fraction(0, high_rest)}"] if high_rest < full else []
-    low, high = low + bool(low_rest), high - (high_rest < full)
-    options += [_wholes(low, high) + fraction(0, full)] if low <= high else []
-    return _either(options)
-
-
-def _wholes(first: int, last: int) -> str:
-    low, high = str(first), str(last)
-    if len(low) == len(high):
-        return _digit_range(low, high)
-    options = [_digit_range(low, "9" * len(low)), _digit_range("1".ljust(len(high), "0"), high)]
-    if len(high) - len(low) > 1:
-        options.append(f"[1-9][0-9]{{{len(low)},{len(high) - 2}}}")
-    return _either(options)
-
-
-def _digit_range(low: str, high: str, *, may_stop: bool = False) -> str:
-    """Digit strings between two of one length. With `may_stop`, trailing zeros can be left out."""
-    if len(low) > 2 * MAX_WHOLE_DIGITS:
-        # Only the leading digits of an enormous number are free, since a regex nests once for each.
-        keep = MAX_WHOLE_DIGITS
-        start = str(int(low[:keep]) + bool(low[keep:].strip("0")))
-        is_roomy = len(start) == keep and start <= high[:keep]
-        return _digit_range(start, high[:keep]) + "0" * (len(low) - keep) if is_roomy else low
-
-    def then(start: str, end: str) -> str:
-        if not start:
-            return ""
-        rest = _digit_range(start, end, may_stop=may_stop)
-        return f"(?:{rest})?" if may_stop and not start.strip("0") else rest
-
-    zeros, nines = "0" * (len(low) - 1), "9" * (len(low) - 1)
-    if low == "0" + zeros and high in (low, "9" + nines):
-        return f"[0-{high[0]}]{{{1 if may_stop else len(low)},{len(low)}}}"
-    if low[0] == high[0]:
-        return low[0] + then(low[1:], high[1:])
-    options = [low[0] + then(low[1:], nines)] if low[1:] != zeros else []
-    options += [high[0] + then(zeros, high[1:])] if high[1:] != nines else []
-    start_digit, end_digit = int(low[0]) + (low[1:] != zeros), int(high[0]) - (high[1:] != nines)
-    options += [f"[{start_digit}-{end_digit}]{then(zeros, nines)}"] if start_digit <= end_digit else []
-    return _either(options)
+def _is_writable(value: Fraction) -> bool:
+    return abs(value) <= _LARGEST and exact(float(value)) == value if value % 1 else abs(value) <= _MAX_BOUND

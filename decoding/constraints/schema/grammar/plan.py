@@ -157,7 +157,7 @@ class Planner:
         if is_arguments:
             shapes = [shape for shape in shapes if isinstance(shape, Object)]
         if self._closed:
-            shapes = close(shapes, node, is_arguments=is_arguments)
+            shapes = close(shapes, node)
         return self._subtractor.apply_exclusions(shapes)
 
     def _fill(self, value: Value, node: Node, level: Level, *, is_arguments: bool = False) -> None:
@@ -274,7 +274,7 @@ def _has(shape: String, text: str) -> bool:
 def _few_values(shape: Shape, level: Level) -> dict[object, str] | None:
     if isinstance(shape, Word):
         return {(shape.text,): level.word(shape.text)}
-    if isinstance(shape, Number) and shape.is_integer and shape.low and shape.high:
+    if isinstance(shape, Number) and shape.step and not shape.step % 1 and shape.low and shape.high:
         first, last = math.floor(shape.low.value), math.ceil(shape.high.value)
         if last - first <= NUM_STATE_BITS + 1:
             both = intersect(shape, Number(values=tuple(range(first, last + 1))))

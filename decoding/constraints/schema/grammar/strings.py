@@ -1,5 +1,6 @@
 """Terminals for strings and keys."""
 
+import functools
 import math
 import re
 from collections.abc import Iterable
@@ -80,17 +81,24 @@ class StringWriter:
 
 def _is_usable(test: StringCondition, path: str, notes: list[Note]) -> bool:
     language = _language(test, '"')
-    # A format's pattern leaves out odd but valid strings, so its complement would let them in.
-    if not language.is_exact or (test.keyword == "format" and not test.expected):
+    # A format's pattern admits a few invalid strings, so its complement would keep them out.
+    is_exact = language.is_exact and (test.keyword != "format" or test.expected)
+    if not is_exact:
         notes.append(Note(path, test.keyword))
-    return language.is_exact or (test.expected and language.terminal != any_text())
+    return is_exact or (test.expected and language.terminal != any_text())
 
 
 def _language(test: StringCondition, quote: str) -> Language:
-    pattern = test.argument if test.keyword == "pattern" else FORMAT_PATTERNS.get(test.argument)
-    if pattern is None:
+    if test.keyword == "format":
+        return _format_language(test, quote)
+    return translate(test.argument, quote, to_exclude=not test.expected, relaxed=test.is_relaxed)
+
+
+@functools.cache  # Only known formats come here, so it holds no client's text.
+def _format_language(test: StringCondition, quote: str) -> Language:
+    if test.argument not in FORMAT_PATTERNS:
         return Language(any_text(quote), is_exact=False)
-    return translate(pattern, quote, to_exclude=not test.expected, relaxed=test.is_relaxed)
+    return _language(test._replace(keyword="pattern", argument=FORMAT_PATTERNS[test.argument]), quote)
 
 
 def _counts_far(test: StringCondition) -> bool:
@@ -123,9 +131,8 @@ def _terminal(shape: String, tests: list[StringCondition], frame: Frame) -> str 
         parts, is_counted = [language.terminal for language in wanted], low <= shortest and high >= longest
     # llguidance masks this repeat from precomputed slices of the vocabulary, in microseconds, but only while it
     # stands alone or minus a list of short texts. So the excluded texts, and it with them, keep ASCII in one spelling.
-    loose = charsets.NON_ASCII if shape.excluded_values else charsets.EVERYTHING
     if shape.excluded_values or not (wanted and is_counted):
-        parts.append(f"/{charsets.spell(charsets.EVERYTHING, frame.quote, loose)}{counts}/")
+        parts.append(f"/{charsets.any_char(frame.quote, escapes_ascii=not shape.excluded_values)}{counts}/")
     parts += [f"~{_language(test, frame.quote).terminal}" for test in tests if not test.expected]
     if frame.is_bare:
         parts.append(f"/{BARE_FREE_KEY}/")

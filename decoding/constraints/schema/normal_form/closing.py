@@ -9,9 +9,9 @@ from decoding.constraints.schema.normal_form.shapes import NEVER, KeyRule, Node,
 _MAX_SHARED_KEYS = 64
 
 
-def close(shapes: list[Shape], node: Node, *, is_arguments: bool) -> list[Shape]:
-    """A tool's arguments are closed even if they declare nothing. Elsewhere that makes a free-form map."""
-    closable = {shape for shape in shapes if isinstance(shape, Object) and _is_closable(shape, is_arguments)}
+def close(shapes: list[Shape], node: Node) -> list[Shape]:
+    """An object that declares no properties stays open, as a free-form map."""
+    closable = {shape for shape in shapes if isinstance(shape, Object) and shape.evaluated and not shape.evaluates_all}
     if not closable:
         return shapes
     names = _declared_names(node)
@@ -23,10 +23,6 @@ def close(shapes: list[Shape], node: Node, *, is_arguments: bool) -> list[Shape]
         else shape
         for shape in shapes
     ]
-
-
-def _is_closable(shape: Object, is_arguments: bool) -> bool:
-    return not shape.evaluates_all and (bool(shape.evaluated) or (is_arguments and not shape.names))
 
 
 def _closed(shape: Object, names: list[str]) -> Object:

@@ -130,7 +130,7 @@ class Expander:
             elif name == "boolean":
                 shapes += [_WORDS["true"], _WORDS["false"]]
             elif name in ("number", "integer"):
-                shapes.append(_number(keywords, path, name == "integer"))
+                shapes.append(_number(keywords, path, name == "integer", self._document.draft))
             else:
                 raise SchemaError(f"{name!r} is not a type", f"{path}/type", "type")
         return shapes
@@ -284,7 +284,7 @@ def _string(keywords: dict[str, Any], path: str) -> String:
     return String(path=path, tests=tuple(tests), unenforced=tuple(unenforced), **_counts(keywords, "Length"))
 
 
-def _number(keywords: dict[str, Any], path: str, is_integer: bool) -> Number:
+def _number(keywords: dict[str, Any], path: str, is_integer: bool, draft: int) -> Number:
     def bounds(inclusive: str, exclusive: str) -> Iterator[Bound]:
         # In draft 4 the exclusive keyword is a flag on the inclusive one.
         strict = keywords.get(exclusive, False)
@@ -300,7 +300,7 @@ def _number(keywords: dict[str, Any], path: str, is_integer: bool) -> Number:
         path=path,
         low=max(bounds("minimum", "exclusiveMinimum"), default=None),
         high=min(bounds("maximum", "exclusiveMaximum"), key=Bound.as_upper, default=None),
-        is_integer=is_integer,
+        is_digits_only=is_integer and draft == 4,
         step=step,
     )
 

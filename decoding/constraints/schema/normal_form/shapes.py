@@ -98,9 +98,9 @@ class Number(Shape):
     values: tuple[int | float, ...] | None = None
     low: Bound | None = None
     high: Bound | None = None
-    # An integer has a whole `step` too.
-    is_integer: bool = False
+    # An integer has a whole step. In draft 4 it is also written in digits only: there 3.0 is no integer.
     step: Fraction | None = None
+    is_digits_only: bool = False
     excluded_steps: tuple[Fraction, ...] = ()
 
     def admits(self, value: Fraction) -> bool:
@@ -261,10 +261,10 @@ def _intersect_strings(a: String, b: String, common: dict[str, Any]) -> String |
 
 
 def _intersect_numbers(a: Number, b: Number, common: dict[str, Any]) -> Number | None:
-    is_integer = a.is_integer or b.is_integer
+    is_digits_only = a.is_digits_only or b.is_digits_only
     if (values := _shared(a.values, b.values)) is not None:
         values = tuple(value for value in values if a.admits(exact(value)) and b.admits(exact(value)))
-        return Number(values=values, is_integer=is_integer, **common) if values else None
+        return Number(values=values, is_digits_only=is_digits_only, **common) if values else None
     low = max(filter(None, (a.low, b.low)), default=None)
     high = min(filter(None, (a.high, b.high)), key=Bound.as_upper, default=None)
     step = common_multiple(a.step, b.step) if a.step and b.step else a.step or b.step
@@ -273,7 +273,7 @@ def _intersect_numbers(a: Number, b: Number, common: dict[str, Any]) -> Number |
         return None
     if low and high and (low.value, low.is_exclusive or high.is_exclusive) > (high.value, False):
         return None
-    return Number(low=low, high=high, is_integer=is_integer, step=step, excluded_steps=excluded_steps, **common)
+    return Number(low=low, high=high, is_digits_only=is_digits_only, step=step, excluded_steps=excluded_steps, **common)
 
 
 def common_multiple(a: Fraction, b: Fraction) -> Fraction:

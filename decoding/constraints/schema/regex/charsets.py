@@ -3,16 +3,18 @@
 import array
 import functools
 import itertools
-import re
 import sys
 import unicodedata
 from collections.abc import Iterable
+
+from decoding.constraints.schema.memo import memoized
 
 # Sorted, disjoint, inclusive ranges of code points.
 CharSet = tuple[tuple[int, int], ...]
 
 EVERYTHING: CharSet = ((0, 0xD7FF), (0xE000, 0x10FFFF))
 NON_ASCII: CharSet = ((0x7F, 0x10FFFF),)  # as `json.dumps` sees it
+_ANY_SURROGATE_PAIR = r"\x5cu[dD][89aAbB][0-9a-fA-F]{2}\x5cu[dD][c-fC-F][0-9a-fA-F]{2}"
 _SHORT_ESCAPES = dict(zip("\"\\/\b\f\n\r\t'", "\"\\/bfnrt'", strict=True))
 
 
@@ -54,13 +56,6 @@ def _assigned_planes() -> str:
 
 
 @functools.cache
-def python_class(letter: str) -> CharSet:
-    r"""What Python's `re` takes for \d, \w or \s. For \w a little more: its 700 ranges make masks slow."""
-    runs = re.finditer(r"\w+(?:(?<![\0-\x7f])\W{1,100}\w+)*" if letter == "w" else rf"\{letter}+", _assigned_planes())
-    return tuple((run.start(), run.end() - 1) for run in runs)
-
-
-@functools.cache
 def categories() -> dict[str, CharSet]:
     """Unicode's general categories, under their one-letter and two-letter names."""
     found: dict[str, list[tuple[int, int]]] = {}
@@ -77,7 +72,7 @@ def _escape(code: int) -> str:
     return chr(code) if code < 0x80 and chr(code).isalnum() else f"\\x{{{code:x}}}"
 
 
-@functools.lru_cache(maxsize=4096)
+@memoized
 def spell(chars: CharSet, quote: str = '"', loose: CharSet = EVERYTHING) -> str:
     """A regex for one member between such quotes. Without a quote, for the member as it is.
 
@@ -97,6 +92,11 @@ def spell(chars: CharSet, quote: str = '"', loose: CharSet = EVERYTHING) -> str:
     return f"(?:{'|'.join(options + escapes)})"
 
 
+@functools.cache
+def any_char(quote: str, *, escapes_ascii: bool = True) -> str:
+    return spell(EVERYTHING, quote, EVERYTHING if escapes_ascii else NON_ASCII)
+
+
 def _escapes(needed: CharSet, loose: CharSet, quote: str) -> list[str]:
     either = union(needed + loose)
     shorts = [c for c in _SHORT_ESCAPES if (c != "'" or quote == c) and intersection(either, of(c))]
@@ -106,6 +106,8 @@ def _escapes(needed: CharSet, loose: CharSet, quote: str) -> list[str]:
     if basic := intersection(numbered, ((0, 0xFFFF),)):
         options.append(rf"\x5cu{_hex(basic, 4)}")
     astral = tuple((max(low - 0x10000, 0), high - 0x10000) for low, high in numbered if high > 0xFFFF)
+    if astral == ((0, 0xFFFFF),):
+        return [*options, _ANY_SURROGATE_PAIR]
     for lows, highs in _split(astral, 1024).items():
         first, second = union((0xD800 + n,) * 2 for n in highs), tuple((0xDC00 + a, 0xDC00 + b) for a, b in lows)
         options.append(rf"\x5cu{_hex(first, 4)}\x5cu{_hex(second, 4)}")

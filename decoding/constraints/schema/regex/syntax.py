@@ -13,13 +13,12 @@ class PatternError(Exception):
 
 @dataclass(frozen=True)
 class Chars:
-    """One character. Python's `re` reads some classes differently, and clients validate with it."""
+    """One character of a set."""
 
-    ecma: CharSet
-    python: CharSet
+    members: CharSet
 
     def inverted(self) -> "Chars":
-        return Chars(charsets.complement(self.ecma), charsets.complement(self.python))
+        return Chars(charsets.complement(self.members))
 
 
 @dataclass(frozen=True)
@@ -54,9 +53,9 @@ class Opaque:
 
 Item = Chars | Group | Repeat | Anchor | Lookahead | Opaque
 
-ANY_CHAR = Chars(charsets.EVERYTHING, charsets.EVERYTHING)
+ANY_CHAR = Chars(charsets.EVERYTHING)
 EMPTY = Group(((),))
-_DOT = Chars(charsets.of("\n\r\u2028\u2029"), charsets.of("\n")).inverted()
+_DOT = Chars(charsets.of("\n\r\u2028\u2029")).inverted()
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "v": "\v", "0": "\0", "b": "\b"}
 _QUANTIFIER = re.compile(r"(?:([*+?])|\{([0-9]{1,9})(,([0-9]{0,9}))?\})\??")
 _GROUP_KIND = re.compile(r"\?(?:[:=!]|<[=!]|P?<\w+>)")
@@ -80,13 +79,12 @@ def respell(pattern: str) -> str:
 
 
 def _single(char: str) -> Chars:
-    chars = ((ord(char), ord(char)),)
-    return Chars(chars, chars)
+    return Chars(charsets.of(char))
 
 
 def _code_of(item: Item) -> int | None:
-    if isinstance(item, Chars) and len(item.ecma) == 1 and item.ecma[0][0] == item.ecma[0][1]:
-        return item.ecma[0][0]
+    if isinstance(item, Chars) and len(item.members) == 1 and item.members[0][0] == item.members[0][1]:
+        return item.members[0][0]
     return None
 
 
@@ -185,10 +183,10 @@ class _Parser:
             # Opaque even where the category is known: Unicode versions differ between libraries.
             if (chars := charsets.categories().get(match[2])) is None:
                 return Opaque(ANY_CHAR)
-            return Opaque(Chars(chars, chars) if match[1] == "p" else Chars(chars, chars).inverted())
+            return Opaque(Chars(chars) if match[1] == "p" else Chars(chars).inverted())
         char = self._next()
         if char in "dwsDWS":
-            known = Chars(charsets.ECMA_CLASSES[char.lower()], charsets.python_class(char.lower()))
+            known = Chars(charsets.ECMA_CLASSES[char.lower()])
             return known if char.islower() else known.inverted()
         if char in _CONTROLS:
             return _single(_CONTROLS[char])
@@ -219,12 +217,9 @@ class _Parser:
             elif low > high:
                 raise PatternError("range out of order")
             else:
-                members[-1] = Chars(((low, high),), ((low, high),))
+                members[-1] = Chars(((low, high),))
         sets = [m.wider if isinstance(m, Opaque) else m for m in members]
         known = [s for s in sets if isinstance(s, Chars) and not (is_negated and s is ANY_CHAR)]
-        chars = Chars(
-            charsets.union(r for s in known for r in s.ecma),
-            charsets.union(r for s in known for r in s.python),
-        )
+        chars = Chars(charsets.union(r for s in known for r in s.members))
         chars = chars.inverted() if is_negated else chars
         return Opaque(chars) if any(isinstance(m, Opaque) for m in members) else chars

@@ -1,9 +1,9 @@
 """Turns a pattern into a terminal for the text between a string's quotes."""
 
-import functools
 import math
 from dataclasses import dataclass
 
+from decoding.constraints.schema.memo import memoized
 from decoding.constraints.schema.regex import charsets
 from decoding.constraints.schema.regex.syntax import (
     EMPTY,
@@ -41,12 +41,12 @@ class Language:
 
 
 def any_text(quote: str = '"') -> str:
-    return f"/{charsets.spell(charsets.EVERYTHING, quote)}*/"
+    return f"/{charsets.any_char(quote)}*/"
 
 
-@functools.lru_cache(maxsize=1024)
+@memoized
 def translate(pattern: str, quote: str, *, to_exclude: bool = False, relaxed: bool = False) -> Language:
-    """Where ECMA-262 and Python disagree, keep what both match, or what either does if it is to be excluded.
+    """The pattern as ECMA-262 and the check read it. `to_exclude` covers every escape, so none gets around it.
 
     `relaxed` lifts the larger repeat limits. `is_exact` does not count that: the caller asked for it.
     """
@@ -180,12 +180,9 @@ class _Translator:
 
     def _regex(self, item: Item) -> str:
         if isinstance(item, Chars):
-            if self._to_exclude:
-                return charsets.spell(charsets.union(item.ecma + item.python), self._quote)
-            chars = charsets.intersection(item.ecma, item.python)
             # After "\u00" any allowed character must be reachable. Plain ASCII keeps one spelling, for jump-forward.
-            is_plain = charsets.intersection(chars, _PLAIN) == chars
-            return charsets.spell(chars, self._quote, () if is_plain else charsets.EVERYTHING)
+            is_plain = not self._to_exclude and charsets.intersection(item.members, _PLAIN) == item.members
+            return charsets.spell(item.members, self._quote, () if is_plain else charsets.EVERYTHING)
         if isinstance(item, Repeat):
             is_dropped = self._relaxed and (item.high or 0) > _MAX_RELAXED_REPEAT
             return f"(?:{self._regex(item.item)}){repeat_counts(item.low, None if is_dropped else item.high)}"

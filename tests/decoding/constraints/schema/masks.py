@@ -7,6 +7,7 @@ import numpy as np
 from decoding.constraints.lark import LarkBuilder
 from decoding.constraints.llguidance_engine.matcher import Matcher
 from decoding.constraints.schema import Schema
+from decoding.constraints.schema.notation import JSON
 
 _CLOSERS = b'"]},'
 
@@ -16,13 +17,13 @@ def _bits(matcher):
 
 
 class Mask:
-    def __init__(self, vocabulary, document, **options):
+    def __init__(self, vocabulary, document, notation=JSON, **options):
         self.vocabulary = vocabulary
-        self.schema = Schema(document, **options)
+        self.schema = Schema(document, notations=[notation], **options)
         self.start = None
         if self.schema.is_satisfiable:
             builder = LarkBuilder()
-            self.start = Matcher.compile(builder.build(self.schema.add_to(builder)), vocabulary)
+            self.start = Matcher.compile(builder.build(self.schema.add_to(builder, notation)), vocabulary)
         self._end_id = min(vocabulary.end_ids)
 
     def after(self, text):

@@ -154,12 +154,3 @@ def test_an_impossible_property_is_masked_out_or_sinks_the_schema(mask, impossib
     assert masked.allows({"good": 1}) and masked.after('{"b') is None
     assert not masked.schema.needs_check
     assert not Schema(obj({"bad": impossible}, ["bad"])).is_satisfiable
-
-
-def test_patterns_keep_to_what_both_ecma_and_python_match(mask):
-    assert not mask(STR | {"pattern": r"^\d$"}).allows("٣")
-    assert not mask(STR | {"pattern": r"^\D$"}).allows("٣")
-    assert not mask(STR | {"pattern": r"^\W$"}).allows("é")
-    assert not mask(STR | {"pattern": r"^a$"}).allows("a\n")
-    assert not mask(STR | {"not": {"pattern": "^.$"}}).allows("\r")
-    assert mask(STR | {"pattern": r"^[\w\W]+$"}).allows("é٣\n")

@@ -56,7 +56,6 @@ def test_required_keys_past_64_are_all_present(mask):
         (obj({"a": INT}, patternProperties={"^x-": INT}), {"x-y": 1}, {"z": 1}),
         (obj({"map": obj({})}), {"map": {"z": 1}}, {"z": 1}),
         (obj({"a": INT}, additionalProperties=STR), {"z": "s", "a": 1}, {"z": 1}),
-        ({}, {}, {"z": 1}),
         (obj({}), {}, []),
         ({"additionalProperties": True}, {"z": 1}, "s"),
     ],
