@@ -27,6 +27,7 @@ class Schema:
     `arguments` takes the schema as a tool's parameters, which are an object.
     `ordered` keeps keys in schema order. `closed` keeps invented keys out of objects that declare properties.
     `notations` are those that the mask will be needed in.
+    `max_steps` bounds the work for each: past it, SchemaLimitError. It never changes a result.
     `rereads` lists what was not valid JSON Schema, and how it was read.
     """
 
@@ -39,10 +40,12 @@ class Schema:
         ordered: bool = False,
         closed: bool = True,
         notations: Iterable[Notation] = (JSON,),
+        max_steps: int = limits.MAX_STEPS,
     ) -> None:
         self._document = Document.load(document, is_parameters=arguments)
         self.rereads = self._document.rereads
         self._arguments = arguments
+        self._max_steps = max_steps
         self._rules: dict[Notation, tuple[Fragment, str]] = {}
         for notation in notations:
             try:
@@ -51,7 +54,7 @@ class Schema:
                 self._compile(notation, ordered, closed, limits.RETRY_UNION_WEIGHT)
 
     def _compile(self, notation: Notation, ordered: bool, closed: bool, max_weight: int) -> None:
-        planner = Planner(self._document, notation, closed=closed, max_weight=max_weight)
+        planner = Planner(self._document, notation, closed=closed, max_weight=max_weight, max_steps=self._max_steps)
         values = planner.plan(arguments=self._arguments)
         containers = [container for value in values for container in value.containers]
         notes = [note for value in values for note in value.notes]

@@ -15,8 +15,9 @@ from decoding.constraints.schema.errors import Reread, SchemaError, SchemaLimitE
 from decoding.constraints.schema.keywords import IN_PLACE, KEYWORDS_BY_DRAFT, REFERENCES, children, follow, last_keyword
 from decoding.constraints.schema.loose.parameters import reread_parameters
 from decoding.constraints.schema.loose.reread import reread
+from decoding.constraints.schema.regex.size import is_unrolled_within
 from decoding.constraints.schema.regex.syntax import PatternError, respell
-from decoding.constraints.schema.validators import build_validator, is_valid_pattern, meta_validator, satisfies
+from decoding.constraints.schema.validators import build_validator, compiled_size, meta_validator, satisfies
 
 _META_SCHEMA = re.compile(r"https?://json-schema\.org/(?:draft-0([467])|draft/(2019|2020)-[0-9]+)/")
 _ROOT_URI = "https://tooljig.invalid/"
@@ -45,6 +46,8 @@ class Document:
         self.rereads = rereads
         self.root = json.loads(text)
         self.tracks_evaluation = False
+        self.num_pattern_bytes = 0  # A bound on what the validator's patterns take.
+        self._patterns: dict[str, str] = {}
         self._subschemas: dict[int, Subschema] = {}
         self._resources: dict[str, Any] = {_ROOT_URI: self.root}
         self._anchors: dict[tuple[str, str], Any] = {}
@@ -95,7 +98,8 @@ class Document:
             raise _too_deep(path)
         if len(self._subschemas) >= limits.MAX_SUBSCHEMAS:
             raise SchemaLimitError(f"the schema has more than {limits.MAX_SUBSCHEMAS:,} subschemas", path)
-        _translate_dialects(raw, path, self.draft)
+        _translate_dialects(raw, self.draft)
+        self._read_patterns(raw, path)
         if self.draft <= 7 and "$ref" in raw:
             keywords = {"$ref": raw["$ref"]}
         else:
@@ -113,6 +117,20 @@ class Document:
                 elif keyword != "properties":
                     subschema.for_any_member.append(child)
         return subschema
+
+    def _read_patterns(self, raw: dict[str, Any], path: str) -> None:
+        if isinstance(pattern := raw.get("pattern"), str):
+            raw["pattern"] = self._pattern(pattern, path, "pattern")
+        if isinstance(patterns := raw.get("patternProperties"), dict):
+            raw["patternProperties"] = {self._pattern(p, path, "patternProperties"): c for p, c in patterns.items()}
+
+    def _pattern(self, written: str, path: str, keyword: str) -> str:
+        if written not in self._patterns:
+            pattern = self._patterns[written] = _strict_pattern(written, path, keyword)
+            self.num_pattern_bytes += compiled_size(pattern) or 0
+            if self.num_pattern_bytes > limits.MAX_TOTAL_PATTERN_BYTES:
+                raise SchemaLimitError("the schema's patterns are too large to run together", path, keyword)
+        return self._patterns[written]
 
     def _register(self, raw: dict[str, Any], base_uri: str, path: str) -> str:
         if isinstance(identifier := raw.get("id" if self.draft == 4 else "$id"), str):
@@ -250,8 +268,8 @@ def _join(base_uri: str, reference: str, path: str, keyword: str) -> tuple[str, 
     return uri, unquote(fragment)
 
 
-def _translate_dialects(raw: dict[str, Any], path: str, draft: int) -> None:
-    """Restate OpenAPI's `nullable` and exclusive flags, and loosely spelled patterns, as the validator reads them."""
+def _translate_dialects(raw: dict[str, Any], draft: int) -> None:
+    """Restate OpenAPI's `nullable` and exclusive flags as the validator reads them."""
     # One draft, already chosen, covers the whole document.
     raw.pop("$schema", None)
     if raw.get("required") == []:
@@ -262,10 +280,6 @@ def _translate_dialects(raw: dict[str, Any], path: str, draft: int) -> None:
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if draft > 4 and isinstance(raw.get(flag), bool) and raw.pop(flag) and bound in raw:
             raw[flag] = raw.pop(bound)
-    if isinstance(pattern := raw.get("pattern"), str):
-        raw["pattern"] = _strict_pattern(pattern, path, "pattern")
-    if isinstance(patterns := raw.get("patternProperties"), dict):
-        raw["patternProperties"] = {_strict_pattern(p, path, "patternProperties"): c for p, c in patterns.items()}
 
 
 def _strict_pattern(pattern: str, path: str, keyword: str) -> str:
@@ -275,6 +289,9 @@ def _strict_pattern(pattern: str, path: str, keyword: str) -> str:
     if not satisfies(pattern, "format", "regex"):
         with contextlib.suppress(PatternError):
             pattern = respell(pattern)
-    if is_valid_pattern(pattern):
-        return pattern
-    raise SchemaError(f"{pattern[:200]!r} is not a regular expression, or is too large to run", path, keyword)
+    if not is_unrolled_within(pattern, limits.MAX_UNROLLED_PATTERN_LENGTH):
+        message = f"a pattern's repeats multiply to more than {limits.MAX_UNROLLED_PATTERN_LENGTH:,} characters"
+        raise SchemaLimitError(message, path, keyword)
+    if compiled_size(pattern) is None:
+        raise SchemaError(f"{pattern[:200]!r} is not a regular expression, or is too large to run", path, keyword)
+    return pattern

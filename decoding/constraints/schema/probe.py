@@ -55,10 +55,3 @@ def compile_error(grammar: str) -> str:
     """Why the grammar does not compile. Empty if it does."""
     matcher = LLMatcher(_TOKENIZER, grammar, log_level=0, limits=LLParserLimits(verbose_errors=False))
     return matcher.get_error().partition("\n")[0]
-
-
-def num_fitting_bytes(grammar: str, text: bytes) -> int | None:
-    """How much of the text some sentence of the grammar begins with. None if the text is one."""
-    matcher = LLMatcher(_TOKENIZER, grammar, log_level=0)
-    num_bytes = matcher.try_consume_tokens(list(text))
-    return None if num_bytes == len(text) and matcher.is_accepting() else num_bytes

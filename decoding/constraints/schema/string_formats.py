@@ -54,7 +54,9 @@ _IDN_HOSTNAME = rf"{_IDN_LABEL}(?:\.{_IDN_LABEL})*"
 def _email(letters: str, hostname: str) -> str:
     atom = f"[a-zA-Z0-9!#$%&'*+/=?^_`{{|}}~{letters}-]+"
     quoted = rf'"(?:[\t !#-\[\]-~{letters}]|\\[\t -~]){{0,62}}"'
-    return rf"(?:(?=[^@]{{1,64}}@){atom}(?:\.{atom})*|{quoted})@(?:{hostname}|\[(?:{_IPV4}|IPv6:{_ipv6()})\])"
+    return (
+        rf"(?:(?=[^@]{{1,64}}@){atom}(?:\.{atom})*|{quoted})@(?:{hostname}|\[(?:{_IPV4}|IPv6:[0-9a-fA-F:.]{{2,45}})\])"
+    )
 
 
 def _uri(letters: str = "", query_letters: str = "", *, relative: bool) -> str:

@@ -1,10 +1,12 @@
 """jsonschema-rs, set up the same way for the final check and for the compiler's own questions."""
 
+import contextlib
 import functools
 from typing import Any
 
 import jsonschema_rs
 
+from decoding.constraints.schema import limits
 from decoding.constraints.schema.memo import memoized
 from decoding.constraints.schema.string_formats import KNOWN_FORMATS
 
@@ -16,12 +18,15 @@ _CLASSES: dict[int, Any] = {
     2020: jsonschema_rs.Draft202012Validator,
 }
 # Patterns without lookaround or backreferences run in linear time. The others give up after this many steps.
-_PATTERN_OPTIONS = jsonschema_rs.FancyRegexOptions(backtrack_limit=200_000)
+_MAX_BACKTRACKS = 200_000
+_PATTERN_SIZES = (20_000, 500_000, limits.MAX_PATTERN_BYTES)
 # "Ann <ann@example.com>" is no address to other validators.
 _EMAIL_OPTIONS = jsonschema_rs.EmailOptions(allow_display_text=False)
 
 
-def build_validator(schema: Any, draft: int) -> jsonschema_rs.Validator:
+def build_validator(
+    schema: Any, draft: int, max_pattern_bytes: int = limits.MAX_PATTERN_BYTES
+) -> jsonschema_rs.Validator:
     # Generators write `uuid` under draft 7, which predates it. A known format counts under every draft.
     formats = {name: _format_validator(name).is_valid for name in KNOWN_FORMATS} if draft < 2019 else None
     return _CLASSES[draft](
@@ -29,7 +34,7 @@ def build_validator(schema: Any, draft: int) -> jsonschema_rs.Validator:
         formats=formats,
         validate_formats=True,
         offline=True,
-        pattern_options=_PATTERN_OPTIONS,
+        pattern_options=jsonschema_rs.FancyRegexOptions(backtrack_limit=_MAX_BACKTRACKS, size_limit=max_pattern_bytes),
         email_options=_EMAIL_OPTIONS,
     )
 
@@ -59,9 +64,11 @@ def satisfies(text: str, keyword: str, argument: str) -> bool:
     return _pattern_validator(argument).is_valid(text)
 
 
-def is_valid_pattern(pattern: str) -> bool:
-    try:
-        _pattern_validator(pattern)
-    except ValueError:
-        return False
-    return True
+@memoized
+def compiled_size(pattern: str) -> int | None:
+    """A bound on the bytes that a pattern takes in a validator. None if it is malformed or too large."""
+    for size in _PATTERN_SIZES:
+        with contextlib.suppress(ValueError):
+            build_validator({"pattern": pattern}, 2020, size)
+            return size
+    return None

@@ -120,11 +120,13 @@ class ArrayPlan:
 
 
 class Planner:
-    def __init__(self, document: Document, notation: Notation, *, closed: bool, max_weight: int) -> None:
+    def __init__(
+        self, document: Document, notation: Notation, *, closed: bool, max_weight: int, max_steps: int
+    ) -> None:
         self._top, self._nested = notation
-        self._expander = Expander(document, max_weight)
+        self._expander = Expander(document, max_weight, max_steps)
         self._subtractor = Subtractor(self._expander)
-        self.strings = StringWriter()
+        self.strings = StringWriter(self._expander.spend)
         self._document = document
         self._closed = closed
         self._remainders = limits.Budget(limits.MAX_REMAINDERS)

@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from decoding.constraints.lark import literal
@@ -20,6 +20,7 @@ from decoding.constraints.schema.string_formats import FORMAT_PATTERNS
 _MAX_PATTERN_MIN_LENGTH = 256
 # A raw string's end is spelled in ordinary characters, and counting far beside that runs llguidance out of fuel.
 _MAX_RAW_COUNT = 64
+_STEPS_PER_PROBE = 500
 
 
 def one_of(texts: Iterable[str], frames: tuple[Frame, ...]) -> str:
@@ -27,7 +28,8 @@ def one_of(texts: Iterable[str], frames: tuple[Frame, ...]) -> str:
 
 
 class StringWriter:
-    def __init__(self) -> None:
+    def __init__(self, spend: Callable[[int], None]) -> None:
+        self._spend = spend
         self.probed: set[str] = set()
         self._as_json: dict[str, str] = {}  # Terminals cost about the same in any frame, so only JSON's are probed.
 
@@ -73,9 +75,11 @@ class StringWriter:
         return [*(t for t in terminals if t not in probed), self.terminal(String(), notes, frames) or ""]
 
     def _probe(self, terminal: str) -> bool | None:
-        if terminal not in self.probed and len(self.probed) >= limits.MAX_REGEX_PROBES:
-            return None
-        self.probed.add(terminal)
+        if terminal not in self.probed:
+            if len(self.probed) >= limits.MAX_REGEX_PROBES:
+                return None
+            self._spend(_STEPS_PER_PROBE)
+            self.probed.add(terminal)
         return has_match(terminal)
 
 

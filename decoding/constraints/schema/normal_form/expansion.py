@@ -49,15 +49,16 @@ _MAX_SUBSET_BRANCHES = 4
 class Expander:
     """Never looks into the value of a property or an item, so it ends on recursive schemas."""
 
-    def __init__(self, document: Document, max_weight: int) -> None:
+    def __init__(self, document: Document, max_weight: int, max_steps: int) -> None:
         self.max_weight = max_weight
         self._document = document
-        self._budget = limits.Budget(limits.MAX_STEPS)
+        self._max_steps = max_steps
+        self._budget = limits.Budget(max_steps)
         self._shapes: dict[Node, list[Shape]] = {ANY: _EVERYTHING, NEVER: []}
 
-    def spend(self, num_steps: int, path: str) -> None:
+    def spend(self, num_steps: int, path: str = "") -> None:
         if not self._budget.spend(num_steps):
-            raise SchemaLimitError(f"the schema takes more than {limits.MAX_STEPS:,} steps to compile", path)
+            raise SchemaLimitError(f"the schema takes more than {self._max_steps:,} steps to compile", path)
 
     def node(self, raw: dict[str, Any] | bool) -> Node:
         while isinstance(raw, dict):

@@ -67,6 +67,7 @@ class Subtractor:
         return results
 
     def _spend(self, num_steps: int) -> None:
+        self._expander.spend(num_steps)
         if not self._budget.spend(num_steps):
             raise _InexpressibleError
 
@@ -131,6 +132,7 @@ class Subtractor:
         if depth == 0 or not node:
             return False
         if (node, depth) not in self._is_empty:
+            self._expander.spend(1)
             if not self._budget.spend():
                 return False
             self._is_empty[node, depth] = not any(

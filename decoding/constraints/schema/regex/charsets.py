@@ -99,7 +99,7 @@ def any_char(quote: str, *, escapes_ascii: bool = True) -> str:
 
 def _escapes(needed: CharSet, loose: CharSet, quote: str) -> list[str]:
     either = union(needed + loose)
-    shorts = [c for c in _SHORT_ESCAPES if (c != "'" or quote == c) and intersection(either, of(c))]
+    shorts = [c for c in _SHORT_ESCAPES if (c != "'" or quote == c) and any(a <= ord(c) <= b for a, b in either)]
     letters = "".join(_escape(ord(_SHORT_ESCAPES[char])) for char in shorts)
     options = [rf"\x5c[{letters}]"] if letters else []
     numbered = union(intersection(needed, complement(of("".join(shorts)))) + loose)
@@ -126,6 +126,7 @@ def _split(numbers: CharSet, unit: int) -> dict[CharSet, list[int]]:
     return groups
 
 
+@memoized
 def _hex(numbers: CharSet, num_digits: int) -> str:
     if numbers == ((0, 16**num_digits - 1),):
         return "[0-9a-fA-F]" * num_digits

@@ -54,6 +54,9 @@ def test_a_malformed_schema_is_refused_with_its_path(document, path, words):
     [
         (lambda: {"description": "x" * 2_000_000}, "bytes"),
         (lambda: obj({"k" * 1_000_000: obj({f"k{i}": {} for i in range(19_000)})}), "path is longer"),
+        (lambda: {"pattern": "(" * 10 + "a" + "){10}" * 10}, "repeats multiply"),
+        (lambda: {"patternProperties": {"(?i)" + "(?:" * 50 + "[)]" + "){2,}" * 50: {}}}, "repeats multiply"),
+        (lambda: {"anyOf": [{"pattern": f"(ab|c){{{9000 + i}}}"} for i in range(20)]}, "too large to run together"),
         (lambda: nested(100), "deeper"),
         (lambda: nested(5000), "deeper"),
         (lambda: chain(2000, lambda ref: ref), "deeper"),
@@ -66,6 +69,14 @@ def test_a_malformed_schema_is_refused_with_its_path(document, path, words):
 def test_a_schema_past_a_limit_is_refused(build, words):
     with pytest.raises(SchemaLimitError, match=words):
         Schema(build())
+
+
+@pytest.mark.parametrize(
+    "document", [{"pattern": "^a+b$"}, {"oneOf": [obj({f"k{i}": INT}, [f"k{i}"]) for i in range(8)]}]
+)
+def test_probes_and_subtraction_count_towards_the_step_limit(document):
+    with pytest.raises(SchemaLimitError, match="400 steps"):
+        Schema(document, max_steps=400)
 
 
 def test_conditions_that_multiply_are_left_to_the_check(mask):

@@ -11,8 +11,8 @@ from jsonschema import Draft202012Validator
 from decoding.constraints.schema.string_formats import FORMAT_PATTERNS
 from tests.decoding.constraints.schema.generate import random_instance, random_tangled_schema, random_tool_schema
 
-# Leap seconds, Punycode, and a fraction that a double may round away.
-LEFT_TO_CHECK = re.compile(rb":60[.+-]|xn--|[0-9]{14}\.")
+# Leap seconds, Punycode, an email's IPv6 address, and a fraction that a double may round away.
+LEFT_TO_CHECK = re.compile(rb":60[.+-]|xn--|IPv6:|[0-9]{14}\.")
 
 
 def assert_valid(masked, document, text):
