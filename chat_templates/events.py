@@ -3,6 +3,15 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+Outcome = Literal[
+    "respelled",  # written in the valid spelling
+    "completed",  # the model added a missing part
+    "dropped",  # an answer's extra key, or a null, was left out
+    "corrected",  # once told, the model wrote something valid
+    "withdrawn",  # the call was not made, and the reply's text says so
+    "failed",  # the reply ended in an error, or at the token limit
+]
+
 
 @dataclass(frozen=True, slots=True)
 class Reasoning:
@@ -53,10 +62,7 @@ class Conflict:
     keyword: str  # the rule in the way, such as "maximum"; "name" if there is no such tool
     message: str
     wanted: Any  # a JSON value; None also where the model left something out
-    # respelled: written in the valid spelling. completed: the model added a missing part. dropped: an extra key was
-    # left out. corrected: once told, the model wrote something valid. withdrawn: once told, it made no such call.
-    # failed: the reply ended in an error, or at the token limit.
-    outcome: Literal["respelled", "completed", "dropped", "corrected", "withdrawn", "failed"]
+    outcome: Outcome
     delivered: Any = None  # the value at `path` in the end, if any
 
 
@@ -70,6 +76,7 @@ class TurnEnd:
     stop_string: str | None = None  # that ended the turn
     conflicts: tuple[Conflict, ...] = ()
     num_added_prompt_tokens: int = 0  # that retries after conflicts added to the prompt
+    is_context_full: bool = False  # the context, and not the request's limit, made the reason "length"
 
 
 Event = Reasoning | Text | CallStart | CallArguments | TokenScore | TokenTrace | TurnEnd

@@ -1,5 +1,6 @@
 """A call format in one vocabulary: which of its markers are tokens, and the patterns that read its calls."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,6 +16,7 @@ class FormPatterns(NamedTuple):
     form: Form
     first_head: re.Pattern[bytes]  # from the opener up to the arguments
     next_head: re.Pattern[bytes]  # from a separator up to the arguments
+    before_name: re.Pattern[bytes]  # from the opener or a separator up to the name
     tail: re.Pattern[bytes]
     end: re.Pattern[bytes]  # of a list
     no_calls: re.Pattern[bytes]  # from the opener
@@ -33,6 +35,28 @@ class BoundFormat:
         self.openers = [Marker.find(text, vocabulary) for text in marked]
         self.unmarked = next((form for form in forms if not form.has_marker), None)
         self.patterns = [self._patterns(form) for form in forms]
+        # Fixed text, on which the model's opinion does not count. A bare bracket or comma could also be a value's.
+        places = (
+            p
+            for f in forms
+            for p in (f.openers, f.before_name, f.after_name, f.after_arguments, f.separators, f.closers)
+        )
+        frames = {text.strip(" ") for text in itertools.chain(*places, call_format.markers) if re.search(r"\w", text)}
+        self.frame_texts = tuple(sorted((text.encode() for text in frames), key=lambda text: (-len(text), text)))
+
+    def marked(self, text: str) -> bytes:
+        """A form's text as the parser sees it. It must not hold a call's id."""
+        return b"".join(piece.spelling for piece in self.pieces(text) if piece is not None)
+
+    def encode(self, marked: bytes) -> list[int]:
+        """The tokens that the parser sees as this text."""
+        plain, *others = marked.split(b"\xff")
+        tokenize = self._vocabulary.grammar_tokenizer.tokenize_bytes
+        token_ids = tokenize(plain)
+        for text in others:
+            marker = next(marker for marker in self.markers if text.startswith(marker.text.encode()))
+            token_ids += [self._vocabulary.control_ids[marker.text], *tokenize(text[len(marker.text) :])]
+        return token_ids
 
     def pieces(self, text: str) -> Iterator[Marker | None]:
         """Plain text, tokens, and None for a call's id."""
@@ -54,10 +78,17 @@ class BoundFormat:
             ]
             return b"(?:%b)" % b"|".join(spelled or [b"(?!)"])
 
-        name = rb"([\w-]+)".join(re.escape(side.encode()) for side in form.name.split("{}")) + regex(form.after_name)
+        name = rb"([\w.:/-]+)".join(re.escape(side.encode()) for side in form.name.split("{}")) + regex(form.after_name)
         sources = (
             regex(form.openers) + regex(form.before_name) + name,
             regex(form.separators) + name,
+            b"(?:%b%b|%b)%b"
+            % (
+                regex(form.openers),
+                regex(form.before_name),
+                regex(form.separators),
+                regex((form.name.partition("{}")[0],)),
+            ),
             regex(form.after_arguments),
             regex(form.closers),
             regex(form.openers) + regex(form.no_calls),

@@ -33,6 +33,10 @@ class Form:
     # Without a marker, an opener is ordinary text unless a declared name follows. At most one form of a format.
     has_marker: bool = True
 
+    def head(self, name: str) -> str:
+        """A turn's first call, up to its arguments."""
+        return self.openers[0] + self.before_name[0] + self.name.format(name) + self.after_name[0]
+
     def write(self, calls: Sequence[tuple[str, dict[str, Any]]]) -> str:
         opening = self.openers[0] + self.before_name[0]
         bodies = [

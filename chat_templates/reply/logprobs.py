@@ -1,33 +1,33 @@
 """What a client may ask to be told of each token: its logprobs, and how it came about."""
 
 from chat_templates.events import Event, TokenScore, TokenTrace
-from decoding.job import Job, Output
+from decoding.job import Output
 from decoding.vocabulary import Vocabulary
 
 
 class TokenReporter:
-    """Follows one job. A traced job needs at least one top logprob: that is the token which the model wanted."""
+    """Follows one turn. The engine counts each job's steps from 0, and a turn may take several jobs."""
 
-    def __init__(self, job: Job, vocabulary: Vocabulary, num_top_logprobs: int | None, first_step: int) -> None:
-        self._matcher = job.matcher.copy() if job.is_traced and job.matcher is not None else None
+    def __init__(self, vocabulary: Vocabulary, is_traced: bool) -> None:
         self._spell = vocabulary.spell
-        self._num_top_logprobs = num_top_logprobs  # as the client asked
-        self._first_step = self.last_step = first_step
+        self._is_traced = is_traced
+        self._first_step = self._last_step = 0
 
-    def report(self, output: Output, index: int) -> list[Event]:
-        """For each token in turn."""
-        if not output.logprobs:
-            return []
-        token_id, logprobs, spell = output.token_ids[index], output.logprobs[index], self._spell
+    def begin_job(self) -> None:
+        self._first_step = self._last_step
+
+    def report(self, output: Output, index: int, wanted_id: int | None) -> list[Event]:
         events: list[Event] = []
-        if self._num_top_logprobs is not None:
-            top = [(spell(i), logprob) for i, logprob in logprobs.top[: self._num_top_logprobs]]
-            events.append(TokenScore(spell(token_id), logprobs.chosen, top))
+        if output.logprobs:
+            logprobs = output.logprobs[index]
+            top = [(self._spell(token_id), logprob) for token_id, logprob in logprobs.top]
+            events.append(TokenScore(self._spell(output.token_ids[index]), logprobs.chosen, top))
         if output.origins:
-            likeliest, wanted = logprobs.top[0][0], None
-            if self._matcher is not None:
-                wanted = None if self._matcher.allows(likeliest) else spell(likeliest)
-                self._matcher.consume([token_id])
-            self.last_step = self._first_step + output.origins[index].step
-            events.append(TokenTrace(spell(token_id), output.origins[index].kind, self.last_step, wanted))
+            kind, step = output.origins[index]
+            self._last_step = self._first_step + step
+            wanted = None if wanted_id is None else self._spell(wanted_id)
+            events.append(TokenTrace(self._spell(output.token_ids[index]), kind, self._last_step, wanted))
         return events
+
+    def report_conflict(self, own_text: bytes) -> list[Event]:
+        return [TokenTrace(b"", "conflict", self._last_step, own_text)] if self._is_traced else []

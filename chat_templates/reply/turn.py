@@ -1,129 +1,149 @@
-"""Follows one reply from the engine's outputs to its last event.
+"""One choice of a request, from the engine's outputs to its last event. After a conflict, it takes another attempt."""
 
-A turn may take several jobs: it goes back where a check fails, and steps in where reasoning outruns its budget.
-"""
-
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
-from chat_templates.events import Event, TurnEnd
+from chat_templates.events import Conflict, Event, Outcome, TurnEnd
 from chat_templates.formats.bound import BoundFormat
-from chat_templates.formats.markers import Thinking
-from chat_templates.grammar.turn import TurnGrammar
-from chat_templates.reply.check_error import CheckError
+from chat_templates.reply.attempt import Attempt, Setup
+from chat_templates.reply.check_error import ConflictError
+from chat_templates.reply.conflicts import retry
+from chat_templates.reply.conflicts.steering import MISSING
 from chat_templates.reply.logprobs import TokenReporter
-from chat_templates.reply.parser import TurnParser
-from chat_templates.reply.resampling import Resampler
-from chat_templates.request import TurnRequest, thinking_budget
+from chat_templates.request import ContextOverflowError, TurnRequest
 from decoding.job import FinishReason, Job, Output
 from decoding.vocabulary import Vocabulary
 
+MAX_RETRIES = 2
+
+# Renders and compiles a request for a retry. The job is that of the attempt before, with its token limit lowered.
+Prepare = Callable[[TurnRequest, Job], Setup]
+
 
 class Turn:
-    def __init__(
-        self,
-        job: Job,
-        request: TurnRequest,
-        grammar: TurnGrammar,
-        thinking: Thinking | None,
-        calls: BoundFormat,
-        vocabulary: Vocabulary,
-    ) -> None:
-        self._num_top_logprobs = job.sampling.num_top_logprobs
-        if job.is_traced:
-            job = replace(job, sampling=replace(job.sampling, num_top_logprobs=self._num_top_logprobs or 1))
-        self._first_job = job
-        self._thinking = thinking
-        self._budget = thinking_budget(request)
-        self._vocabulary = vocabulary
-        self._new_parser = partial(TurnParser, request, grammar, thinking, calls, vocabulary)
-        self._parser = self._new_parser()
-        self._reporter = TokenReporter(job, vocabulary, self._num_top_logprobs, first_step=0)
-        self._resampler = None if job.matcher is None else Resampler(job.matcher, vocabulary)
-        self._token_ids: list[int] = []
-        self._num_fixed = 0  # tokens that have been sent, and can no longer be taken back
-        self._held_reports: list[list[Event]] = []  # of each token after those
-        self._num_cached_tokens = 0
-        self.failure: CheckError | None = None
-        self.job: Job | None = job  # None once it must be dropped and the turn resumed
+    def __init__(self, setup: Setup, calls: BoundFormat, vocabulary: Vocabulary, prepare: Prepare | None) -> None:
+        """Without `prepare`, as for a raw prompt, there is no way to tell the model of a conflict."""
+        self._first_setup = self._setup = setup
+        self._calls, self._vocabulary, self._prepare = calls, vocabulary, prepare
+        self._reporter = TokenReporter(vocabulary, setup.job.is_traced)
+        self._attempt = self._first_attempt = Attempt(setup, calls, vocabulary, self._reporter)
+        self._transcript = retry.Transcript()
+        self._error: ConflictError | None = None  # of the attempt, until the turn is resumed
+        self._unresolved: list[ConflictError] = []  # of earlier attempts
+        self._conflicts: list[Conflict] = []
+        self._num_retries = 0
+        self._num_tokens = self._num_reasoning_tokens = 0  # of earlier attempts
+        self.has_ended = False
+
+    @property
+    def job(self) -> Job | None:
+        """None once it must be dropped and the turn resumed."""
+        return None if self._error else self._attempt.job
+
+    @property
+    def is_resampling(self) -> bool:
+        return self._attempt.failure is not None
 
     def read(self, output: Output) -> list[Event]:
         """Events up to the end of the output, of the turn or of the job."""
         events: list[Event] = []
-        if self.job is self._first_job:  # a resumed job reads its own first try
-            self._num_cached_tokens = output.num_cached_tokens
         try:
-            for index, token_id in enumerate(output.token_ids):
-                if token_id in self._vocabulary.end_ids and not self._first_job.ignore_end:
-                    return events + self._end("stop", num_end_tokens=1)
-                events += self._feed(token_id, self._reporter.report(output, index))
-                if self._parser.ending is not None:
-                    return events + self._end(self._parser.ending)
-                is_over_budget = self._budget is not None and self._parser.num_reasoning_tokens >= self._budget
-                if is_over_budget and self._parser.can_close_reasoning:
-                    return events + self._close_reasoning()
-            if output.finish_reason is not None:
-                events += self._end(output.finish_reason)
-        except CheckError as error:
-            self.failure, self.job = error, None
+            self._attempt.read(output, events)
+        except ConflictError as error:
+            self._error = error
+        return self._noting_end(self._passing(events))
+
+    def resume(self) -> list[Event]:
+        """Makes the next job, or returns the turn's last events. Raises a RequestError if the turn has failed."""
+        error, self._error = self._error, None
+        if error is None:
+            try:
+                events = self._attempt.resume()
+            except ConflictError as raised:
+                error = raised
+        return self._noting_end(self._passing(events) if error is None else self._retry(error))
+
+    def _noting_end(self, events: list[Event]) -> list[Event]:
+        self.has_ended = bool(events) and isinstance(events[-1], TurnEnd)
         return events
 
-    def resume(self) -> None:
-        """Make the next job. After a failed check, raises that failure if there is nothing more to try."""
-        job = self._first_job
-        if self.failure is not None:
-            job = self._go_back(self.failure)
-        elif job.matcher is not None:
-            job = replace(job, matcher=(matcher := job.matcher.copy()))
-            matcher.consume(self._token_ids)
-        self.job, self.failure = replace(job, reply_ids=list(self._token_ids)), None
-        self._reporter = TokenReporter(self.job, self._vocabulary, self._num_top_logprobs, self._reporter.last_step)
+    def _retry(self, error: ConflictError) -> list[Event]:
+        attempt, request, job = self._attempt, self._setup.request, self._setup.job
+        events = self._reporter.report_conflict(error.own_text.encode())
+        is_repeat = any(earlier.conflict == error.conflict for earlier in self._unresolved)
+        self._unresolved += [] if is_repeat else [error]
+        self._conflicts += attempt.conflicts
+        self._num_tokens += attempt.num_tokens
+        self._num_reasoning_tokens += attempt.parser.num_reasoning_tokens
+        opening = attempt.sent_opening()
+        may_decline = request.tool_choice.mode == "auto" and request.answer is None and opening is None
+        if request.on_conflict == "error" or self._prepare is None:
+            raise self._failure()
+        room = self._first_setup.job.max_tokens - self._num_tokens
+        if is_repeat or self._num_retries == MAX_RETRIES or room <= 0:
+            return events + self._give_up(may_decline, "stop" if room > 0 else "length")
+        self._num_retries += 1
+        request = self._transcript.told(request, error, opening is not None, may_decline)
+        if opening is not None:  # the retry goes on from what has been sent
+            request = replace(request, thinking_budget=0)
+        try:
+            setup = self._prepare(request, replace(job, max_tokens=room, min_tokens=0))
+        except ContextOverflowError:
+            return events + self._give_up(may_decline, "stop")
+        self._setup = setup
+        self._attempt = Attempt(setup, self._calls, self._vocabulary, self._reporter, self._check_correction)
+        return events + self._passing(self._attempt.begin(opening))
 
-    def _go_back(self, failure: CheckError) -> Job:
-        """To before the offending value."""
-        assert self._resampler is not None
-        resumed = self._resampler.go_back(self._token_ids, self._num_fixed, failure.span)
-        if resumed is None:
-            raise failure
-        num_kept, constraint = resumed
-        del self._token_ids[num_kept:], self._held_reports[num_kept - self._num_fixed :]
-        self._parser = self._new_parser()
-        for token_id in self._token_ids:
-            self._parser.feed(token_id)  # these events have been sent
-        # With the same noise, the model would walk the same path right up to the ban.
-        sampling = self._first_job.sampling
-        sampling = replace(sampling, seed=sampling.seed + (self._resampler.num_failures << 48))
-        return replace(self._first_job, matcher=constraint, sampling=sampling)
+    def _check_correction(self, tool_name: str | None, value: Any) -> None:
+        """Each call or answer of a retry, before it goes out."""
+        if self._transcript.has_sent(tool_name, value):
+            return
+        answered = [e for e in self._unresolved if e.conflict.tool == tool_name or e.conflict.keyword == "name"]
+        for error in answered:
+            if error.conflict.keyword != "name" and retry.is_bent(error.conflict, value):
+                raise error
+        for error in answered:
+            delivered = tool_name if error.conflict.keyword == "name" else retry.delivered_value(error.conflict, value)
+            self._conflicts.append(
+                replace(error.conflict, outcome="corrected", delivered=None if delivered is MISSING else delivered)
+            )
+            self._unresolved.remove(error)
 
-    def _close_reasoning(self) -> list[Event]:
-        assert self._thinking is not None
-        closer, encode = self._thinking.closer, self._vocabulary.encode
-        token_ids = encode(f"\n{closer.text}") if closer.token_id is None else [*encode("\n"), closer.token_id]
-        if len(self._token_ids) + len(token_ids) >= self._first_job.max_tokens:
-            return self._end("length")
-        self.job = None
-        return [event for token_id in token_ids for event in self._feed(token_id, [])]
+    def _passing(self, events: list[Event]) -> list[Event]:
+        if self._attempt is self._first_attempt or not events or not isinstance(end := events[-1], TurnEnd):
+            return self._transcript.passing(events)
+        events = self._transcript.passing(events[:-1])
+        self._conflicts += end.conflicts
+        self._num_tokens += end.num_tokens
+        self._num_reasoning_tokens += end.num_reasoning_tokens
+        if end.reason == "length":
+            return [*events, replace(self._end("length", "failed"), has_dropped_call=end.has_dropped_call)]
+        if not self._unresolved or (self._transcript.has_new_text and self._setup.request.answer is None):
+            return [*events, replace(self._end("stop", "withdrawn"), stop_string=end.stop_string)]
+        # The model has left the call out without a word, or has written something else in its place.
+        request = self._setup.request
+        return events + self._give_up(request.tool_choice.mode == "auto" and request.answer is None, "stop")
 
-    def _feed(self, token_id: int, reports: list[Event]) -> list[Event]:
-        self._token_ids.append(token_id)
-        self._held_reports.append(reports)
-        events = self._parser.feed(token_id)
-        return events if self._parser.is_holding else self._fix_tokens() + events
+    def _give_up(self, may_decline: bool, reason: FinishReason) -> list[Event]:
+        """The user is told in the model's place."""
+        if not may_decline:
+            raise self._failure()
+        conflict = self._unresolved[-1].conflict
+        text = f"The call to {conflict.tool} was not made. {retry.describe(conflict)}."
+        return [self._transcript.separated(text), self._end(reason, "withdrawn")]
 
-    def _end(self, reason: FinishReason, num_end_tokens: int = 0) -> list[Event]:
-        parser = self._parser
-        events = parser.finish(reason)
-        ending = TurnEnd(
-            "calls" if reason == "stop" and parser.num_calls else reason,
-            len(self._token_ids) + num_end_tokens,
-            parser.num_reasoning_tokens,
-            self._num_cached_tokens,
-            parser.is_in_call and reason == "length",
-            parser.stop_string,
+    def _failure(self) -> ConflictError:
+        error = self._unresolved[-1]
+        error.conflicts = (*self._conflicts, *(earlier.conflict for earlier in self._unresolved))
+        return error
+
+    def _end(self, reason: FinishReason, outcome: Outcome) -> TurnEnd:
+        return TurnEnd(
+            "calls" if reason == "stop" and self._transcript.num_calls else reason,
+            self._num_tokens,
+            self._num_reasoning_tokens,
+            self._first_attempt.num_cached_tokens,
+            conflicts=(*self._conflicts, *(replace(error.conflict, outcome=outcome) for error in self._unresolved)),
+            num_added_prompt_tokens=max(len(self._setup.job.prompt_ids) - len(self._first_setup.job.prompt_ids), 0),
         )
-        return [*self._fix_tokens(), *events, ending]
-
-    def _fix_tokens(self) -> list[Event]:
-        reports = [event for events in self._held_reports for event in events]
-        self._num_fixed, self._held_reports = len(self._token_ids), []
-        return reports

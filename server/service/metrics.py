@@ -1,12 +1,12 @@
 """Prometheus metrics, under vLLM's names where it has one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from chat_templates.events import TurnEnd
+from chat_templates.events import Conflict, TurnEnd
 from decoding.engine.stats import EngineStats
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
@@ -30,6 +30,7 @@ class Metrics(Collector):
         self._successes = counter("request_success", "Finished replies.", "finished_reason")
         self._cut_off_calls = counter("cut_off_calls", "Calls dropped because the token limit cut them off.")
         self.resamples = counter("resamples", "Times that a failed check made a reply go back.")
+        self._conflicts = counter("conflicts", "Names, keys and values that a schema forbade.", "outcome")
         self.failures = counter("request_failure", "Replies that failed while they were generated.", "code")
         self.first_token_time = histogram(
             "time_to_first_token_seconds", "From the prepared request to its first token."
@@ -45,6 +46,11 @@ class Metrics(Collector):
         self._successes.labels(end.reason).inc()
         self._cut_off_calls.inc(end.has_dropped_call)
         self._reply_time.observe(seconds)
+        self.count_conflicts(end.conflicts)
+
+    def count_conflicts(self, conflicts: Iterable[Conflict]) -> None:
+        for conflict in conflicts:
+            self._conflicts.labels(conflict.outcome).inc()
 
     def collect(self) -> Iterator[Metric]:
         stats = self._read_stats()

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from chat_templates.formats.markers import Thinking
 from chat_templates.grammar.turn import GrammarCompiler, TurnGrammar
 from chat_templates.prompt.template import ChatTemplate, Prompt
+from chat_templates.reply.attempt import Setup
 from chat_templates.request import ContextOverflowError, RequestError, Subject, TurnRequest
 from decoding.constraints.engines import writer_factory
 from decoding.job import Job
@@ -19,16 +20,13 @@ from server.config.settings import ServiceSettings
 
 Result = TypeVar("Result")
 
-# Enough that a few slow schemas leave threads for everyone else.
-_NUM_THREADS = 32
-
 
 @dataclass(frozen=True)
 class GenerationSettings:
     """How to generate a turn."""
 
     sampling: Mapping[str, Any] = field(default_factory=dict)  # fields of Sampling; the rest are the model's
-    max_tokens: int | None = None
+    max_tokens: int | None = None  # 0 only fills the prefix cache
     min_tokens: int = 0
     ignore_end: bool = False
     num_choices: int = 1  # for each prompt
@@ -46,6 +44,7 @@ class PreparedTurn:
     jobs: list[Job]  # one for each choice
     num_prompt_tokens: int
     prompt_text: str | None  # if the turn is traced
+    generation: GenerationSettings
 
 
 class Preparer:
@@ -64,7 +63,8 @@ class Preparer:
         self._defaults = settings.defaults
         self._default_sampling = replace(default_sampling, **settings.defaults.sampling)
         self._compiler = GrammarCompiler(template.calls, writer_factory(settings.grammar_engine, vocabulary))
-        self._threads = ThreadPoolExecutor(_NUM_THREADS, "prepare")
+        # Threads start only when needed. Requests that wait for a slow constraint cannot take them all.
+        self._threads = ThreadPoolExecutor(self.limits.max_open_requests, "prepare")
 
     async def prepare(self, request: TurnRequest, generation: GenerationSettings, cache_scope: str) -> PreparedTurn:
         self.limits.check_count("max_tools", len(request.tools), "tools")
@@ -85,25 +85,30 @@ class Preparer:
             raise RequestError(f"{unknown[0]} is not a token id: this model's are 0 to {last_id}.", subject)
         return token_ids
 
+    def prepare_retry(self, request: TurnRequest, job: Job) -> Setup:
+        """For the next attempt of a turn that has met a conflict."""
+        prompt = self.template.render(request, job.cache_scope)
+        max_tokens = min(job.max_tokens, self._room(prompt))
+        grammar = self._compiler.compile(request, prompt.thinking, job.cache_scope)
+        job = replace(job, prompt_ids=prompt.token_ids, max_tokens=max_tokens, matcher=grammar.matcher)
+        return Setup(request, grammar, prompt.thinking, job)
+
     def _prepare(self, request: TurnRequest, generation: GenerationSettings, cache_scope: str) -> PreparedTurn:
         request = self._with_defaults(request)
         sampling = replace(self._default_sampling, **{"seed": secrets.randbits(64), **generation.sampling})
         self.check_token_ids(list(sampling.logit_bias), "logit_bias")
         raw_prompts = [Prompt(self._raw_ids(raw), None) for raw in generation.raw_prompts]
         prompts = raw_prompts or [self.template.render(request, cache_scope)]
-        for prompt in prompts:
-            if not prompt.token_ids:
-                raise RequestError("The prompt has no tokens.", "messages")
-            if len(prompt.token_ids) >= self.max_length:
-                raise ContextOverflowError(len(prompt.token_ids), self.max_length)
+        rooms = list(map(self._room, prompts))
+        max_tokens = generation.max_tokens or self._defaults.max_tokens or self.max_length
+        if len(prompts) * generation.num_choices == 1:  # several choices share the limit as they go
+            num_logprobs = 0 if sampling.num_top_logprobs is None else 1 + sampling.num_top_logprobs
+            max_tokens = min(max_tokens, max(self.limits.max_reply_tokens // (1 + num_logprobs), 1))
         grammar = self._compiler.compile(request, prompts[0].thinking, cache_scope)
         jobs = [
             Job(
                 prompt.token_ids,
-                min(
-                    generation.max_tokens or self._defaults.max_tokens or self.max_length,
-                    self.max_length - len(prompt.token_ids),
-                ),
+                min(max_tokens, room),
                 # Far apart, so that the second choice of seed 1 is not the first choice of seed 2.
                 replace(sampling, seed=sampling.seed + index * 0xD1B54A32D192ED03),
                 grammar.matcher,
@@ -113,11 +118,20 @@ class Preparer:
                 cache_scope,
                 generation.is_traced,
             )
-            for prompt in prompts
+            for prompt, room in zip(prompts, rooms, strict=True)
             for index in range(generation.num_choices)
         ]
         text = self.template.decode_raw(prompts[0].token_ids) if generation.is_traced else None
-        return PreparedTurn(request, prompts[0].thinking, grammar, jobs, sum(len(p.token_ids) for p in prompts), text)
+        num_prompt_tokens = sum(len(prompt.token_ids) for prompt in prompts)
+        return PreparedTurn(request, prompts[0].thinking, grammar, jobs, num_prompt_tokens, text, generation)
+
+    def _room(self, prompt: Prompt) -> int:
+        """For a reply, in tokens."""
+        if not prompt.token_ids:
+            raise RequestError("The prompt has no tokens.", "messages")
+        if len(prompt.token_ids) >= self.max_length:
+            raise ContextOverflowError(len(prompt.token_ids), self.max_length)
+        return self.max_length - len(prompt.token_ids)
 
     def _with_defaults(self, request: TurnRequest) -> TurnRequest:
         options = dict(self._defaults.template_options)

@@ -1,11 +1,13 @@
-"""One request in, one stream of turn events out. Every wire protocol is a translation of this."""
+"""One request in, one stream of turn events out. Every protocol is a translation of this."""
 
 import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 
 from chat_templates.events import Event, TokenScore, TurnEnd
+from chat_templates.reply.attempt import Setup
 from chat_templates.reply.turn import Turn
 from decoding.engine.engine import Engine
 from decoding.engine.worker import Worker
@@ -37,7 +39,7 @@ class TurnService:
                     async for events in steps:
                         # This bounds the memory of a whole reply, and of a stream whose reader lags.
                         room -= len(events) + sum(len(e.top) for e in events if isinstance(e, TokenScore))
-                        if room < 0:
+                        if room < 0 and len(turn.jobs) > 1:  # a single reply has it in its own limit
                             raise LimitError(
                                 "The reply is too large (--max-reply-tokens); lower 'n' or 'top_logprobs'."
                             )
@@ -55,6 +57,7 @@ class TurnService:
                 item = await queue.get()
                 if isinstance(item, Exception):
                     self.metrics.failures.labels(getattr(item, "code", None) or type(item).__name__).inc()
+                    self.metrics.count_conflicts(getattr(item, "conflicts", ()))
                     raise item
                 num_open -= isinstance(item[1][-1], TurnEnd)
                 yield item
@@ -63,10 +66,31 @@ class TurnService:
                 task.cancel()
 
     async def _run_choice(self, prepared: PreparedTurn, job: Job, started: float) -> AsyncGenerator[list[Event]]:
-        calls, vocabulary, metrics = self.preparer.template.calls, self.preparer.vocabulary, self.metrics
-        turn = Turn(job, prepared.request, prepared.grammar, prepared.thinking, calls, vocabulary)
-        last_output = None
-        while turn.job is not None:
+        generate = self._prefill if prepared.generation.max_tokens == 0 else self._generate
+        async with aclosing(generate(prepared, job, started)) as steps:
+            async for events in steps:
+                if isinstance(end := events[-1], TurnEnd):
+                    num_prompt_tokens = len(job.prompt_ids) + end.num_added_prompt_tokens
+                    if end.reason == "length" and num_prompt_tokens + end.num_tokens >= self.preparer.max_length:
+                        events[-1] = replace(end, is_context_full=True)
+                    self.metrics.count_reply(end, num_prompt_tokens, time.perf_counter() - started)
+                yield events
+
+    async def _prefill(self, prepared: PreparedTurn, job: Job, started: float) -> AsyncGenerator[list[Event]]:
+        async with aclosing(self.engine.generate(replace(job, max_tokens=1, matcher=None))) as outputs:
+            yield [TurnEnd("length", 0, 0, (await anext(outputs)).num_cached_tokens)]
+
+    async def _generate(self, prepared: PreparedTurn, job: Job, started: float) -> AsyncGenerator[list[Event]]:
+        preparer, metrics, last_output = self.preparer, self.metrics, None
+        setup = Setup(prepared.request, prepared.grammar, prepared.thinking, job)
+        prepare_retry = None if prepared.generation.raw_prompts else preparer.prepare_retry
+        turn = Turn(setup, preparer.template.calls, preparer.vocabulary, prepare_retry)
+        while not turn.has_ended:
+            if turn.job is None:
+                metrics.resamples.inc(turn.is_resampling)
+                if events := await preparer.off_loop(turn.resume):
+                    yield events
+                continue
             async with aclosing(self.engine.generate(turn.job)) as outputs:
                 async for output in outputs:
                     now = time.perf_counter()
@@ -74,14 +98,8 @@ class TurnService:
                         metrics.first_token_time.observe(now - started)
                     else:
                         metrics.inter_token_time.observe((now - last_output) / len(output.token_ids))
-                    last_output, events = now, turn.read(output)
-                    if events and isinstance(events[-1], TurnEnd):
-                        metrics.count_reply(events[-1], len(job.prompt_ids), now - started)
+                    last_output = now
+                    if events := turn.read(output):
                         yield events
-                        return
-                    if events:
-                        yield events
-                    if turn.job is None:
+                    if turn.has_ended or turn.job is None:
                         break
-            metrics.resamples.inc(turn.failure is not None)
-            await asyncio.to_thread(turn.resume)

@@ -21,6 +21,6 @@ def random_model_folder(tokenizer, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def babbler(random_model_folder):
-    """A model with random weights: whatever sense its replies make comes from the server."""
-    with serving(random_model_folder, OMP_NUM_THREADS="1") as server:
+    """A model with random weights: whatever sense its replies make comes from the mask."""
+    with serving(random_model_folder, "--on-conflict", "force", OMP_NUM_THREADS="1") as server:
         yield server

@@ -6,15 +6,14 @@ Python's own parser will not do: keys may be words like `from`, or hold hyphens.
 import re
 from typing import Any
 
-from chat_templates.formats.arguments.as_json import write_json
+from chat_templates.formats.arguments.as_json import spell_json, write_json
+from chat_templates.formats.arguments.outline import Outline, Piece
 from chat_templates.formats.arguments.syntax import Syntax
 from chat_templates.formats.arguments.to_json import LEXEME, Translation
 from decoding.constraints.schema import Schema, Violation, notation
 
 
 class PythonReader:
-    is_sendable = False
-
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         self._num_read = 0
@@ -48,8 +47,11 @@ class PythonReader:
 
 
 def _write(arguments: dict[str, Any]) -> str:
-    keys = [key if re.fullmatch(notation.BARE_KEY, key) else write_json(key) for key in arguments]
-    return ", ".join(f"{key}={_literal(value)}" for key, value in zip(keys, arguments.values(), strict=True)) + ")"
+    return ", ".join(f"{_keyword(key)}={_literal(value)}" for key, value in arguments.items()) + ")"
+
+
+def _keyword(key: str) -> str:
+    return key if re.fullmatch(notation.BARE_KEY, key) else write_json(key)
 
 
 def _literal(value: Any) -> str:
@@ -60,4 +62,18 @@ def _literal(value: Any) -> str:
     return notation.PYTHON_WORDS.get(text := write_json(value), text)
 
 
-PYTHON = Syntax(notation.PYTHON, PythonReader, _write)
+def _outline(text: bytes) -> Outline:
+    outline = Outline(text)
+    return outline.read(lambda: outline.read_members((), outline.root.setdefault("", {}), b")"))
+
+
+def _spell(piece: Piece) -> tuple[str, str]:
+    separator, text = spell_json(piece)
+    if not piece.path:
+        return "", ")"
+    if len(piece.path) == 1 and piece.kind == "key":
+        return separator, f"{_keyword(piece.value)}="
+    return separator if len(piece.path) > 1 else "", notation.PYTHON_WORDS.get(text, text)
+
+
+PYTHON = Syntax(notation.PYTHON, PythonReader, _write, _outline, _spell)

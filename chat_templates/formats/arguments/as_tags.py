@@ -5,10 +5,12 @@ Strings are raw, so only the schema tells the number 7 from the string "7".
 
 import itertools
 import json
+import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from chat_templates.formats.arguments.as_json import write_json
+from chat_templates.formats.arguments.as_json import JSON, spell_json, write_json
+from chat_templates.formats.arguments.outline import Outline, Piece
 from chat_templates.formats.arguments.syntax import Syntax
 from chat_templates.formats.arguments.to_json import LEXEME, Translation
 from decoding.constraints.schema import Schema, Violation, notation
@@ -16,6 +18,10 @@ from decoding.constraints.schema import Schema, Violation, notation
 _KEY_START, _KEY_END = notation.XML_KEY_START.encode(), notation.XML_KEY_END.encode()
 _VALUE_END, _END = notation.XML_VALUE_END.encode(), notation.XML_END.encode()
 _MAX_READINGS = 64
+# The same tags as a model may write them without a mask. The last one may be cut short.
+_LOOSE_KEY = re.compile(rb"%b([^>\n]*)>\n?" % _KEY_START)
+_LOOSE_VALUE = re.compile(rb"(.*?)\n?%b\n?" % _VALUE_END.strip(), re.DOTALL)
+_CUT_TAG = re.compile(rb"<[^>\n]*\Z")
 
 
 class _Parameter(NamedTuple):
@@ -31,8 +37,6 @@ class _Parameter(NamedTuple):
 
 
 class XmlReader:
-    is_sendable = False
-
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         self._parameters: list[_Parameter] = []
@@ -107,4 +111,41 @@ def _write(arguments: dict[str, Any]) -> str:
     return "".join(f"{start}{key}{key_end}{text}{value_end}" for key, text in texts.items()) + notation.XML_END
 
 
-XML = Syntax(notation.XML, XmlReader, _write)
+def _outline(text: bytes) -> Outline:
+    outline = Outline(text)
+    return outline.read(lambda: _read_parameters(outline, outline.root.setdefault("", {})))
+
+
+def _read_parameters(outline: Outline, arguments: dict[str, Any]) -> None:
+    while not outline.text.startswith(_END, start := outline.skip_space()):
+        if not (found := outline.take(_LOOSE_KEY)):
+            outline.take(_CUT_TAG)
+            outline.skip_space()
+            outline.give_up(())
+            return
+        path = (found[1].decode(errors="replace"),)
+        outline.add(Piece("key", path, start, outline.at, path[0]))
+        start, found = outline.at, outline.take(_LOOSE_VALUE)
+        raw = found[1] if found else outline.text[start:]
+        stop, text = outline.at if found else len(outline.text), raw.decode(errors="replace")
+        if found and _is_typed(text.encode()) and JSON.outline(raw + b"\n").is_complete:
+            outline.at = start
+            outline.read_value(path, arguments)
+            outline.at = outline.pieces[-1].stop = stop
+        else:
+            outline.add(Piece("scalar", path, start, stop, text, write_json(text), is_complete=bool(found)), arguments)
+    outline.add(Piece("close", (), start, start + len(_END), arguments))
+
+
+def _spell(piece: Piece) -> tuple[str, str]:
+    separator, text = spell_json(piece)
+    if len(piece.path) != 1:
+        return (separator, text) if piece.path else ("", notation.XML_END)
+    if piece.kind == "key":
+        return "", f"{notation.XML_KEY_START}{piece.value}{notation.XML_KEY_END}"
+    if piece.kind == "open":
+        return "", text
+    return "", (piece.value if isinstance(piece.value, str) else text) + notation.XML_VALUE_END * piece.is_complete
+
+
+XML = Syntax(notation.XML, XmlReader, _write, _outline, _spell)
