@@ -58,6 +58,9 @@ class TurnParser:
         self._num_bytes = 0  # of the whole reply
         self._head = b""  # of the call whose arguments are in the buffer
         self._is_answer_closed = False
+        # SentencePiece opens a message with a space that is no part of it. Text that goes on from a prompt keeps it.
+        opens_message = bool(request.messages) and not request.continues_last_message
+        self._drops_space = vocabulary.drops_leading_space and opens_message and request.answer is None
         self._events: list[Event] = []
         self._stream = TextStream()
         self._runaways = RunawayWatcher()
@@ -328,6 +331,8 @@ class TurnParser:
         return text.replace(b"\xff", b"")
 
     def _emit(self, kind: type[Text | Reasoning | CallArguments], text: str) -> None:
+        if text and self._drops_space:
+            text, self._drops_space = text.removeprefix(" "), False
         if text:
             self._events.append(kind(text))
 
