@@ -10,7 +10,7 @@ STATIC_FILES = {
     "/playground/style.css": ("style.css", "text/css"),
     **{
         f"/playground/{name}.js": (f"{name}.js", "text/javascript")
-        for name in ("main", "api", "dom", "inspector", "messages")
+        for name in ("main", "api", "dom", "inspector", "messages", "reports")
     },
 }
 _HEADERS = {

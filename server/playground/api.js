@@ -2,10 +2,15 @@
 
 const BASE_URL = new URL("v1", document.baseURI).href;
 
+// JSON.parse would round a long integer, and a conflict must show the very value that the model wanted.
+const keepDigits = (key, value, context) =>
+  context && Number.isInteger(value) && !Number.isSafeInteger(value) ? JSON.rawJSON(context.source) : value;
+const failure = ({ message, conflicts }) => Object.assign(new Error(message), { conflicts });
+
 async function call(path, key, init = {}) {
   const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
   const response = await fetch(BASE_URL + path, { headers, ...init });
-  if (!response.ok) throw new Error((await response.json()).error.message);
+  if (!response.ok) throw failure((await response.json()).error);
   return response;
 }
 
@@ -23,8 +28,8 @@ export async function* streamChunks(request, key, signal) {
     rest = frames.pop();
     for (const data of frames.map((frame) => frame.slice("data: ".length))) {
       if (data === "[DONE]") return;
-      const chunk = JSON.parse(data);
-      if (chunk.error) throw new Error(chunk.error.message);
+      const chunk = JSON.parse(data, keepDigits);
+      if (chunk.error) throw failure(chunk.error);
       yield chunk;
     }
   }
@@ -38,7 +43,8 @@ export function asCurl(request, hasKey) {
   return `curl '${BASE_URL}/chat/completions' -H 'Content-Type: application/json'${authorization} -d '${body}'`;
 }
 
-export function asPython(request, hasKey) {
+export function asPython({ on_conflict, ...standard }, hasKey) {
+  const request = { ...standard, extra_body: on_conflict && { on_conflict } };
   const words = { true: "True", false: "False", null: "None" };
   const literal = JSON.stringify(request, null, 4).replace(/"(?:[^"\\]|\\.)*"|true|false|null/g, (t) => words[t] ?? t);
   return [

@@ -14,9 +14,12 @@ export function begin(prompt) {
 }
 
 export function add({ token, kind, step, wanted }) {
-  if (kind === "conflict") return;
   const steps = byId("steps");
   if (steps.lastChild?.value !== step) steps.append(element("li", { value: step }));
+  if (kind === "conflict") {
+    steps.lastChild.append(element("span", { className: kind }, `wanted ${shown(wanted ?? "nothing")}`));
+    return;
+  }
   const chip = element("span", { className: kind, title: kind }, shown(token));
   steps.lastChild.append(chip);
   if (wanted !== null) {

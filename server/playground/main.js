@@ -4,8 +4,10 @@ import * as api from "./api.js";
 import { byId, options } from "./dom.js";
 import * as inspector from "./inspector.js";
 import * as conversation from "./messages.js";
+import * as reports from "./reports.js";
 
 const MODES = ["auto", "required", "none"];
+const SERVER_DEFAULT = "default";
 const NAMED = "call ";
 const EXAMPLE_TOOL = {
   name: "get_forecast",
@@ -39,18 +41,20 @@ function listChoices() {
 
 function buildRequest() {
   const choice = byId("choice").value;
+  const onConflict = byId("on-conflict").value;
   const number = (id) => (byId(id).value === "" ? undefined : byId(id).valueAsNumber);
   return {
     model: byId("model").textContent,
     messages: structuredClone(conversation.messages),
     tools: readTools(),
     tool_choice: MODES.includes(choice) ? choice : { type: "function", function: { name: choice.slice(NAMED.length) } },
+    on_conflict: onConflict === SERVER_DEFAULT ? undefined : onConflict,
     temperature: number("temperature"),
     max_tokens: number("max-tokens"),
   };
 }
 
-function take(reply, { delta, trace = [], finish_reason }) {
+function take(reply, { delta, trace = [], conflicts, finish_reason }) {
   reply.content += delta.content ?? "";
   if (delta.reasoning_content) reply.reasoning_content = (reply.reasoning_content ?? "") + delta.reasoning_content;
   for (const { index, ...call } of delta.tool_calls ?? []) {
@@ -59,6 +63,7 @@ function take(reply, { delta, trace = [], finish_reason }) {
   }
   conversation.redraw(reply);
   trace.forEach(inspector.add);
+  if (conflicts) reports.showConflicts(conflicts);
   if (finish_reason) byId("status").textContent = `Finished: ${finish_reason}`;
 }
 
@@ -70,13 +75,17 @@ async function send() {
   byId("stop").disabled = false;
   byId("status").textContent = "Generating…";
   conversation.add(reply);
+  reports.showConflicts([]);
+  reports.showNotes([]);
   try {
     for await (const chunk of api.streamChunks(request, key(), running.signal)) {
       if ("prompt" in chunk) inspector.begin(chunk.prompt);
+      if (chunk.schema_notes) reports.showNotes(chunk.schema_notes);
       take(reply, chunk.choices[0]);
     }
   } catch (error) {
     byId("status").textContent = "Stopped";
+    if (error.conflicts) reports.showConflicts(error.conflicts);
     if (error.name !== "AbortError") throw error;
   } finally {
     running = null;
@@ -123,5 +132,6 @@ document.onkeydown = (event) => {
 
 byId("tools").value = JSON.stringify([{ type: "function", function: EXAMPLE_TOOL }], null, 2);
 listChoices();
+byId("on-conflict").append(...options([SERVER_DEFAULT, "retry", "error", "force"]));
 conversation.add({ role: "user", content: "Give me the 9-day forecast for Oslo and for Lima." });
 reporting(showModel)();

@@ -7,7 +7,7 @@ from server.protocols.anthropic import errors as anthropic_errors
 from server.protocols.common.encoding import json_response
 from server.protocols.openai import errors as openai_errors
 
-_ERROR_HEADERS = {503: {"Retry-After": "1"}, 408: {"x-should-retry": "false"}}
+_ERROR_HEADERS = {429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}, 408: {"x-should-retry": "false"}}
 
 
 def error_response(path: str, error: Exception) -> Response:

@@ -17,5 +17,6 @@ os.environ |= {
 
 @pytest.fixture(scope="session")
 def granite():
-    with serving("--api-key", "s3cret") as server:
+    # Some clients drop a temperature that they think their model refuses.
+    with serving("--api-key", "s3cret", "--temperature", 0) as server:
         yield server

@@ -47,23 +47,45 @@ def test_openai_agents(granite, get_weather, stream):
     assert "17" in asyncio.run(run()).final_output
 
 
-@pytest.mark.parametrize("name", ["openai:gpt-4o", "openai-chat:gpt-4o", "anthropic:claude-sonnet-4-5"])
-def test_pydantic_ai(granite, get_weather, stream, name, monkeypatch):
+@pytest.fixture
+def run_pydantic_agent(granite, stream, monkeypatch):
     from pydantic_ai import Agent
 
     for vendor, url in (("OPENAI", granite.url), ("ANTHROPIC", granite.root)):
         monkeypatch.setenv(f"{vendor}_BASE_URL", url)
         monkeypatch.setenv(f"{vendor}_API_KEY", KEY)
 
-    async def run(question, **options):
+    async def run(name, question, **options):
         agent = Agent(name, model_settings={"temperature": 0}, **options)
         if not stream:
             return (await agent.run(question)).output
         async with agent.run_stream(question) as result:
             return await result.get_output()
 
-    assert "17" in asyncio.run(run(QUESTION, tools=[get_weather]))
-    assert asyncio.run(run(INTRODUCTION, output_type=Person)) == Person(name="Ada", age=36)
+    return lambda *arguments, **options: asyncio.run(run(*arguments, **options))
+
+
+@pytest.mark.parametrize("name", ["openai:gpt-4o", "openai-chat:gpt-4o", "anthropic:claude-sonnet-4-5"])
+def test_pydantic_ai(run_pydantic_agent, get_weather, name):
+    assert "17" in run_pydantic_agent(name, QUESTION, tools=[get_weather])
+    assert run_pydantic_agent(name, INTRODUCTION, output_type=Person) == Person(name="Ada", age=36)
+
+
+@pytest.mark.parametrize("name", ["openai:gpt-5.4", "anthropic:claude-sonnet-4-5"])
+def test_pydantic_ais_deferred_tools(run_pydantic_agent, get_weather, name):
+    from pydantic_ai import Tool
+
+    assert "17" in run_pydantic_agent(name, QUESTION, tools=[Tool(get_weather, defer_loading=True)])
+
+
+def test_pydantic_ais_own_tool_search(run_pydantic_agent, get_weather):
+    from pydantic_ai import Tool
+    from pydantic_ai.capabilities import ToolSearch
+
+    options = {"tools": [Tool(get_weather, defer_loading=True)], "capabilities": [ToolSearch(strategy="keywords")]}
+    assert "17" in run_pydantic_agent(
+        "openai:gpt-5.4", f"Search for a weather tool, then call it. {QUESTION}", **options
+    )
 
 
 @pytest.mark.parametrize("uses_responses", [False, True])
@@ -113,7 +135,17 @@ def test_outlines(granite, stream):
     assert json.loads(text) == {"name": "Ada", "age": 36}
 
 
+def run_script(name, server, stream):
+    command = ["node", Path(__file__).with_name(name), server.url, KEY, "streamed" if stream else "whole"]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
 def test_the_npm_package(granite, stream):
-    command = ["node", Path(__file__).with_name("loop.js"), granite.url, KEY, "streamed" if stream else "whole"]
-    result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    result = run_script("loop.js", granite, stream)
     assert result["cities"] == ["Oslo"] and "17" in result["text"]
+
+
+def test_vercels_sdk_refers_to_stored_items(granite, stream):
+    result = run_script("vercel.js", granite, stream)
+    assert result["cities"] == ["Oslo", "Lima"] and "item_reference" in result["itemTypes"]
+    assert "17" in result["texts"][0] and "24" in result["texts"][1]

@@ -32,9 +32,11 @@ class EventStream(Response):
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
         tasks = writing, leaving = asyncio.create_task(self._write(send)), asyncio.ensure_future(receive())
         try:
-            while not (writing.done() or leaving.done()):
-                await self._check(send)
+            while True:
                 await asyncio.wait(tasks, timeout=CHECK_INTERVAL_S, return_when=asyncio.FIRST_COMPLETED)
+                if writing.done() or leaving.done():
+                    break
+                await self._check(send)
             if writing.done():
                 writing.result()
         except TimeoutError:

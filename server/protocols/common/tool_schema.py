@@ -61,7 +61,7 @@ def find_schema(definition: Json, proper_key: str) -> FoundSchema:
         strays.pop(key, None)
 
     for key in _KEYWORDS:
-        if key in strays and not isinstance(strays[key] if key == "required" else None, bool):
+        if key in strays and not (key == "required" and isinstance(strays[key], bool)):
             if schema.get(key) in (None, [], {}):
                 schema = {"type": "object"} | schema | {key: strays[key]}
                 note(key, f"'{key}' was moved into '{proper_key}'.")
@@ -101,7 +101,9 @@ def _as_object(value: Any) -> Json | None:
 
 def _is_blank(schema: Json) -> bool:
     """Adapters fill in such a schema for a tool in which they find none."""
-    return not any(value for key, value in schema.items() if key not in ("type", "additionalProperties"))
+    return not any(
+        value for key, value in schema.items() if key not in ("type", "additionalProperties", "title", "$schema")
+    )
 
 
 def _is_property(key: str, value: Any) -> bool:

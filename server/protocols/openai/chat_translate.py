@@ -67,7 +67,7 @@ def _message(message: ChatMessage, path: str) -> Message:
     if message.role == "tool":
         if message.tool_call_id is None:
             raise ApiError(400, "A tool message needs a 'tool_call_id'.", f"{path}.tool_call_id")
-        return Message("tool", message.content or "", call_id=message.tool_call_id)
+        return Message("tool", message.content or "", call_id=message.tool_call_id, name=message.name)
     if message.content is None:
         raise ApiError(400, f"A {message.role} message needs 'content'.", f"{path}.content")
     return Message("user" if message.role == "user" else "system", message.content, name=message.name)

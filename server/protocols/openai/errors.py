@@ -7,6 +7,12 @@ from server.protocols.common.reports import conflicts_behind, conflicts_field
 
 
 def error_body(error: ApiError) -> dict[str, Any]:
-    kind = "server_error" if error.status >= 500 else "invalid_request_error"
+    kind = (
+        "server_error"
+        if error.status >= 500
+        else "rate_limit_error"
+        if error.status == 429
+        else "invalid_request_error"
+    )
     fields = {"message": error.message, "type": kind, "param": error.param, "code": error.code}
     return {"error": fields | conflicts_field(conflicts_behind(error))}

@@ -1,6 +1,7 @@
 """The shape of replies, streams and errors."""
 
 import json
+import re
 
 import httpx
 import jsonschema
@@ -204,3 +205,32 @@ def test_models_health_and_unknown_routes(babbler, random_model_folder):
     assert httpx.get(babbler.url.removesuffix("v1") + "health").status_code == 200
     missing = httpx.post(babbler.url.removesuffix("v1") + "chat/completions")
     assert (missing.status_code, "/v1" in missing.json()["error"]["message"]) == (404, True)
+
+
+def test_the_reply_tells_what_was_reread_or_masked_out(babbler):
+    moved = tool("note", input_schema=NOTE["function"]["parameters"])
+    request = CALL | {"tools": [moved, tool("junk", "text"), tool("loose", {"type": "OBJECT"})], "tool_choice": moved}
+    reply = babbler.post(request).json()
+    assert len(json.loads(reply["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"])["text"]) == 9
+    assert [(note["tool"], note["keyword"], note["action"]) for note in reply["schema_notes"]][:2] == [
+        ("note", "input_schema", "reread"),
+        ("junk", "parameters", "masked_out"),
+    ]
+    assert [chunk["schema_notes"] for chunk in chunks(babbler, request) if "schema_notes" in chunk] == [
+        reply["schema_notes"]
+    ]
+    loose = {"name": "loose", "parameters": {"type": "OBJECT"}}
+    for route, body in (("responses", {"input": "Go.", "max_output_tokens": 1}), ("messages", BASE)):
+        notes = httpx.post(f"{babbler.url}/{route}", json=body | {"tools": [loose]}).json()["schema_notes"]
+        assert (notes[-1]["tool"], notes[-1]["keyword"], notes[-1]["action"]) == ("loose", "type", "reread")
+
+
+def test_a_custom_tool_gets_text_and_not_json(babbler):
+    grammar = {"type": "grammar", "grammar": {"syntax": "regex", "definition": 'say "[ab]{3}"'}}
+    custom = {"type": "custom", "custom": {"name": "run", "format": grammar}}
+    request = CALL | {"tools": [NOTE, custom], "tool_choice": custom}
+    (call,) = babbler.client.chat.completions.create(**request).choices[0].message.tool_calls
+    assert (call.type, call.custom.name) == ("custom", "run") and re.fullmatch('say "[ab]{3}"', call.custom.input)
+    streamed = chunks(babbler, request | {"stream_options": {"eager_tool_arguments": True}})
+    deltas = [call for chunk in streamed for call in chunk["choices"][0]["delta"].get("tool_calls", ())]
+    assert [delta["custom"]["input"] for delta in deltas] == ["", call.custom.input]

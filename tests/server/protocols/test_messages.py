@@ -116,3 +116,18 @@ def test_the_three_protocols_give_one_prompt_and_the_same_calls(granite):
     assert arguments == [json.loads(item.arguments) for item in response.output] == [b.input for b in message.content]
     assert chat.usage.prompt_tokens == response.usage.input_tokens
     assert chat.usage.prompt_tokens == message.usage.input_tokens + message.usage.cache_read_input_tokens
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_deferred_tool_is_found_before_its_call(babbler, stream):
+    search = {"type": "tool_search_tool_regex_20251119", "name": "tool_search_tool_regex"}
+    tools = [search, {"name": "ring", "input_schema": {"properties": {}}, "defer_loading": True, "strict": True}]
+    reply = create(babbler, stream, messages=user("Go."), tools=tools, tool_choice={"type": "tool", "name": "ring"})
+    asked, found, call = anthropic.types.Message.model_validate(reply.to_dict()).content
+    assert (asked.input, found.content.tool_references[0].tool_name, call.name) == ({"pattern": "ring"}, "ring", "ring")
+
+
+def test_the_models_list_and_the_request_id(babbler):
+    (model,) = client_of(babbler).models.list()
+    assert anthropic.types.ModelInfo.model_validate(model.to_dict()).max_input_tokens == 4096
+    assert create(babbler, messages=user("Go."), max_tokens=1)._request_id.startswith("req_")

@@ -132,3 +132,33 @@ def test_custom_tools_keep_to_their_grammar(granite):
 def test_a_bad_request_is_refused_by_field(babbler, changes, param):
     reply = httpx.post(f"{babbler.url}/responses", json={"input": "Go.", "stream": True} | changes)
     assert (reply.status_code, reply.json()["error"]["param"]) == (400, param)
+
+
+def test_logprobs_come_with_their_text(babbler):
+    request = {"input": "Go.", "max_output_tokens": 6, "seed": 1, "include": ["message.output_text.logprobs"]}
+    events = frames(babbler, **request, top_logprobs=2)
+    for event in events:
+        TypeAdapter(ResponseStreamEvent).validate_python(event)
+    (part,) = events[-1]["response"]["output"][0]["content"]
+    assert [len(score["top_logprobs"]) for score in part["logprobs"]] == [2] * 6
+    assert b"".join(bytes(score["bytes"]) for score in part["logprobs"]).decode(errors="replace") == part["text"]
+    assert [score for event in events if "delta" in event for score in event["logprobs"]] == part["logprobs"]
+    (whole,) = httpx.post(f"{babbler.url}/responses", json=request).json()["output"][0]["content"]
+    assert [score["token"] for score in whole["logprobs"]] == [score["token"] for score in part["logprobs"]]
+
+
+def test_truncation_drops_the_oldest_turns(babbler):
+    history = [{"role": role, "content": " a" * 500} for role in ["user", "assistant"] * 20 + ["user"]]
+    options = {"model": "x", "max_output_tokens": 1, "truncation": "auto"}
+    assert 2000 < babbler.client.responses.create(input=history, **options).usage.input_tokens < 4096
+    with pytest.raises(openai.BadRequestError, match="maximum context length"):
+        babbler.client.responses.create(input=" a" * 5000, **options)
+
+
+def test_hosted_tools_are_echoed_as_sent(babbler):
+    tools = [
+        {"type": "file_search", "vector_store_ids": ["vs_1"], "filters": None},
+        {"type": "mcp", "server_label": "docs", "require_approval": "never"},
+        RING,
+    ]
+    assert frames(babbler, **FORCED, tools=tools)[-1]["response"]["tools"] == tools
