@@ -10,15 +10,18 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import nn
+from transformers import GradientCheckpointingLayer
 
 VOCAB_SIZE = 128
 WINDOW = 7
+_EFFECTIVE_DEPTH = 4
 _MAX_PARAMETERS = 250_000_000
 # The most that each setting may be, by a pattern for its name.
 _LIMITS = {
     r".*vocab_size.*": VOCAB_SIZE,
     r".*_token_id": VOCAB_SIZE - 1,
-    r".*intermediate_size.*|.*ffn_(dim|hidden_size)|n_inner|d_ff": 32,
+    r".*intermediate_size.*|.*ffn_(dim|hidden_size)|moe_hidden_size|n_inner|d_ff": 32,
     r"num_(global_)?key_value_heads|linear_num_(key|value)_heads": 2,
     r"n_group|topk_group": 1,
     # Every token goes to both experts, or a rounding error could send it to another one.
@@ -39,7 +42,7 @@ def build_miniature(config: Any, max_length: int, build_outline: Callable[[Any],
         for tensor in (*model.parameters(), *model.buffers()):
             tensor.zero_()
         model.initialize_weights()
-        # Large enough that every layer shows in the logits, and small enough that rounding errors do not grow.
+        # transformers' own weights are so small that attention would hardly show in the logits.
         for weight in model.parameters():
             if weight.ndim > 1:
                 weight.normal_(std=max(weight.shape[-1], 64) ** -0.5)
@@ -47,6 +50,18 @@ def build_miniature(config: Any, max_length: int, build_outline: Callable[[Any],
                 weight.mul_(0.5).add_(torch.randn_like(weight), alpha=0.05)
     model.tie_weights()
     return model
+
+
+def damp_layers(model: Any) -> None:
+    """Scales down what each decoder layer adds. Through 60 random layers, a rounding error can grow to 100%."""
+    layers = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+
+    def damp(_: nn.Module, inputs: tuple[Any, ...], output: Any) -> Any:
+        is_residual = inputs and isinstance(output, torch.Tensor) and output.shape == inputs[0].shape
+        return inputs[0] + (output - inputs[0]) * min(_EFFECTIVE_DEPTH / len(layers), 1) if is_residual else output
+
+    for layer in layers:
+        layer.register_forward_hook(damp)
 
 
 def _shrink(config: Any, max_length: int) -> Any:

@@ -16,28 +16,29 @@ from decoding.batch import Segment
 from decoding.model.eager.runner import EagerRunner
 from decoding.model.errors import UnsupportedModelError
 from decoding.model.layers.attention_hook import ATTENTION_NAME
-from decoding.model.miniature import VOCAB_SIZE
+from decoding.model.layers.fused import is_builtin
+from decoding.model.miniature import VOCAB_SIZE, damp_layers
 
-# The test suite compares these, so their start is spared the time. By the `model_type` of the text part.
+# The test suite compares these, so their start is spared the time.
 VERIFIED_TYPES = (
-    *("llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "granite"),
-    *("granitemoehybrid", "qwen3_next", "qwen3_5_text", "qwen3_5_moe_text"),
+    *("llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "granite", "granitemoehybrid"),
+    *("qwen3_next", "qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text"),
 )
-_TOLERANCE = 2e-4  # relative to the size of a token's logits
+# Relative to the size of a token's logits. Rounding errors are about a hundredth of this.
+_TOLERANCE = 2e-4
 _PREFIX_TOKENS = 3 * EagerRunner.page_size
 _POOL_BYTES = 2**30  # only the pages in use take memory
 
 
 def is_verified(model: Any) -> bool:
-    """Remote code may call itself by any type."""
-    is_builtin = type(model).__module__.startswith("transformers.")
-    return is_builtin and model.config.get_text_config().model_type in VERIFIED_TYPES
+    return is_builtin(model) and model.config.model_type in VERIFIED_TYPES
 
 
 def check_parity(miniature: Any, dtype: torch.dtype, prepare: Callable[[Any], None]) -> None:
     """`prepare` readies a model for the eager runner, and `dtype` is the one that the real model will have."""
     rng = random.Random(0)
     prefix, *tails = (rng.choices(range(3, VOCAB_SIZE - 1), k=length) for length in (_PREFIX_TOKENS, 10, 7))
+    damp_layers(miniature)
     miniature.set_attn_implementation("eager")
     with torch.inference_mode():
         first, second = (miniature(input_ids=torch.tensor([prefix + tail])).logits[0] for tail in tails)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from decoding.model.cpu import has_kernels
-from decoding.model.layers.fused import Operations, dense_layer, fuse_modules, replace_modules
+from decoding.model.layers.fused import Operations, dense_layer, fuse_modules, is_builtin, replace_modules
 from decoding.model.settings import CpuMode
 
 _INT8_NEEDS = "--quantize int8 needs AVX-512 BF16 without AMX, and a dense bf16 model like Llama or Qwen3"
@@ -57,4 +57,6 @@ def _suits_kernels(model: Any, cpu_mode: CpuMode) -> bool:
         return dense.attention.head_dim % 32 == 0 and not any(width % width_unit for width in widths)
 
     layers = [module for module in model.modules() if type(module).__name__.endswith("DecoderLayer")]
-    return has_kernels() and model.dtype == torch.bfloat16 and bool(layers) and all(map(suits, layers))
+    # Only the last layer runs the kernels, so the model's own code must do nothing between two layers.
+    is_plain_stack = is_builtin(model) and bool(layers) and all(map(suits, layers))
+    return has_kernels() and model.dtype == torch.bfloat16 and is_plain_stack

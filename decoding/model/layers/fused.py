@@ -16,6 +16,11 @@ from decoding.model.layers.attention_hook import AttentionLayer, StepAttention
 FAMILIES = ("Llama", "Mistral", "Qwen2", "Qwen3", "Qwen3Moe", "Granite", "GraniteMoeHybrid")
 
 
+def is_builtin(module: nn.Module) -> bool:
+    """Remote code often copies a class of transformers under the same name, and changes what it computes."""
+    return type(module).__module__.startswith("transformers.")
+
+
 class HeadNorms(NamedTuple):
     query_weight: Tensor
     key_weight: Tensor
@@ -113,7 +118,8 @@ class DenseLayer(NamedTuple):
 
 def dense_layer(layer: Any) -> DenseLayer | None:
     """None for any other module."""
-    if type(layer).__name__.removesuffix("DecoderLayer") not in FAMILIES or getattr(layer, "has_experts", False):
+    is_known = is_builtin(layer) and type(layer).__name__.removesuffix("DecoderLayer") in FAMILIES
+    if not is_known or getattr(layer, "has_experts", False):
         return None
     mlp = layer.mlp if hasattr(layer, "mlp") else layer.shared_mlp
     if not isinstance(mlp, FusedMlp) or not isinstance(layer.self_attn, FusedAttention):
@@ -131,7 +137,7 @@ def fuse_modules(model: Any, operations: Operations, device: torch.device) -> No
 
     def fuse(module: nn.Module) -> nn.Module:
         fuser = fusers.get(type(module).__name__)
-        return module if fuser is None else fuser(module, operations).to(device)
+        return module if fuser is None or not is_builtin(module) else fuser(module, operations).to(device)
 
     replace_modules(model, fuse)
 

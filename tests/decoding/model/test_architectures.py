@@ -11,6 +11,7 @@ from decoding.job import Job
 from decoding.model.description import describe_model
 from decoding.model.eager.linears import pack_linear
 from decoding.model.load import ModelLoader
+from decoding.model.parity import VERIFIED_TYPES
 from decoding.model.settings import ModelSettings
 from decoding.sampling import Sampling
 from tests.models import cpu_runner, generate, make_engine, prepared, run_jobs, steady_engine, tiny_model
@@ -28,16 +29,21 @@ ARCHITECTURES = {
     "llama": {"attention_bias": True, "mlp_bias": True},
     "mistral": {"sliding_window": 130},
     "qwen2": {"use_sliding_window": True, "sliding_window": 20, "max_window_layers": 1},
-    "qwen3": {},
+    "qwen3": {"num_key_value_heads": 4},  # no grouped queries
     "granite": {"attention_multiplier": 0.2, "residual_multiplier": 0.5, "logits_scaling": 2},
     # These run on transformers' own modules, through the attention interface.
     "gemma2": {"sliding_window": 20, "attn_logit_softcapping": 2.0, "query_pre_attn_scalar": 4},
     "gemma3_text": {"sliding_window": 20, "layer_types": ["sliding_attention", "full_attention"]},
     "phi3": {},
-    "qwen3_moe": EXPERTS,
+    "qwen3_moe": EXPERTS | {"use_sliding_window": True, "sliding_window": 20},
+    # These two tell only their mask of the window.
+    "qwen2_moe": EXPERTS | {"use_sliding_window": True, "sliding_window": 20, "shared_expert_intermediate_size": 16},
+    "phimoe": {"num_local_experts": 4, "sliding_window": 20},
+    "jetmoe": {"num_local_experts": 4, "kv_channels": 8},
 }
 RECURRENT = {
     "qwen3_5_text": DELTA_NET,
+    "qwen3_next": DELTA_NET | EXPERTS | {"shared_expert_intermediate_size": 16},
     "qwen3_5_moe_text": DELTA_NET | EXPERTS | {"shared_expert_intermediate_size": 16},
     "granitemoehybrid": {
         "layer_types": ["mamba", "attention"],
@@ -47,6 +53,16 @@ RECURRENT = {
         "shared_intermediate_size": 32,
     },
 }
+MULTIMODAL = [
+    ("gemma3", "gemma3_text", {"num_attention_heads": 2}),
+    ("mistral3", "mistral", {"model_type": "pixtral", "num_attention_heads": 2}),
+    ("qwen3_5", "qwen3_5_text", {"depth": 1, "num_heads": 2, "out_hidden_size": 32}),
+    ("qwen3_5_moe", "qwen3_5_moe_text", {"depth": 1, "num_heads": 2, "out_hidden_size": 32}),
+]
+
+
+def test_every_type_that_skips_the_start_up_comparison_is_compared_here():
+    assert set(VERIFIED_TYPES) <= {*ARCHITECTURES, *RECURRENT, *(model_type for model_type, _, _ in MULTIMODAL)}
 
 
 @pytest.mark.parametrize("model_type", ARCHITECTURES)
@@ -105,24 +121,18 @@ def test_no_more_recurrent_sequences_run_than_there_is_memory_for(few_tokens):
     assert 1 < len(engine.scheduler.running) < runner.max_states < 64
 
 
-@pytest.mark.parametrize(
-    ("model_type", "text_type", "vision"),
-    [
-        ("gemma3", "gemma3_text", {"num_attention_heads": 2}),
-        ("mistral3", "mistral", {"model_type": "pixtral", "num_attention_heads": 2}),
-        ("qwen3_5", "qwen3_5_text", {"depth": 1, "num_heads": 2, "out_hidden_size": 32}),
-    ],
-)
-def test_the_text_part_of_a_multimodal_checkpoint_loads(model_type, text_type, vision, tokenizer, tmp_path):
-    text = tiny_model(len(tokenizer), text_type, **RECURRENT.get(text_type, {})).config.to_dict()
+@pytest.mark.parametrize(("model_type", "text_type", "vision"), MULTIMODAL)
+def test_the_text_part_of_a_multimodal_checkpoint_loads(model_type, text_type, vision, tokenizer, few_tokens, tmp_path):
+    text = tiny_model(500, text_type, **RECURRENT.get(text_type, {})).config.to_dict()
     vision = vision | {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
     config = AutoConfig.for_model(model_type, text_config=text, vision_config=vision)
     reference = AutoModelForImageTextToText.from_config(config, dtype=torch.float32).eval()
     reference.save_pretrained(tmp_path)
     tokenizer.save_pretrained(tmp_path)
     settings = ModelSettings(str(tmp_path), "cpu")
-    model, vocabulary = ModelLoader(settings).load_model(), describe_model(settings).build_vocabulary()
-    (result,) = run_jobs(make_engine(model, vocabulary), [Job([5, 6, 7, 8], 8, GREEDY)])
+    model = ModelLoader(settings).load_model()
+    assert describe_model(settings).num_tokens == 500
+    (result,) = run_jobs(make_engine(model, few_tokens), [Job([5, 6, 7, 8], 8, GREEDY)])
     assert result.token_ids == generate(reference, [5, 6, 7, 8], 8)
     assert not any("vis" in name for name, _ in model.named_parameters())
 
