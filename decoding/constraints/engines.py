@@ -5,7 +5,8 @@ from functools import partial
 
 from decoding.constraints.cache import CompileCache
 from decoding.constraints.constraint import Constraint
-from decoding.constraints.llguidance_engine.matcher import MAX_SHARED_STATES, SharedGrammar, costly_matcher
+from decoding.constraints.llguidance_engine.costly_matcher import costly_matcher
+from decoding.constraints.llguidance_engine.matcher import MAX_SHARED_STATES, SharedGrammar
 from decoding.constraints.llguidance_engine.writer import GuidanceWriter
 from decoding.constraints.spec import ConstraintSpec
 from decoding.constraints.writer import WriterFactory

@@ -9,7 +9,7 @@ from typing import Any
 
 from decoding.constraints.constraint import GrammarError
 from decoding.constraints.llguidance_engine import trial
-from decoding.constraints.llguidance_engine.matcher import CostlyMatcher
+from decoding.constraints.llguidance_engine.costly_matcher import CostlyMatcher, compile_unforced
 from decoding.constraints.schema import Schema, Violation
 from decoding.constraints.schema.notation import Notation
 from decoding.constraints.worker import Worker
@@ -45,7 +45,7 @@ class GrammarToolSchema(Schema):
 
     def _num_fitting_bytes(self, value: bytes) -> int | None:
         """How much of the text some sentence of the grammar begins with. None if the text is one."""
-        matcher = CostlyMatcher.compile(self._lark, _TOKENIZER, [])
+        matcher = CostlyMatcher(compile_unforced(self._lark, _TOKENIZER))
         deadline = time.thread_time() + _MAX_PARSE_S
         for start in range(0, len(value), _CHUNK_BYTES):
             chunk = list(value[start : start + _CHUNK_BYTES])

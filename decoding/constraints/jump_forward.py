@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-from collections.abc import Iterable
 from typing import Protocol, Self
 
 from decoding.vocabulary import Vocabulary
@@ -35,11 +34,6 @@ def smallest_ids(vocabulary: Vocabulary) -> list[int]:
     controls = set(vocabulary.control_ids.values()) | vocabulary.end_ids
     by_byte = {text: i for i, text in enumerate(vocabulary.token_bytes) if len(text) == 1 and i not in controls}
     return [*by_byte.values(), *controls]
-
-
-def only(token_ids: Iterable[int]) -> int | None:
-    found = list(itertools.islice(token_ids, 2))
-    return found[0] if len(found) == 1 else None
 
 
 class BoundedJumps:

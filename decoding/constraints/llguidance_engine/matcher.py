@@ -1,34 +1,29 @@
-"""A position in an llguidance grammar.
+"""A position in an llguidance grammar that is plainly cheap.
 
 Copies of an llguidance matcher share its lexer, which builds its states lazily. Once a lexer is past a limit it
-fails for all of them, for good. `Matcher` recovers from that; a `CostlyMatcher` shares only within one job.
+fails for all of them, for good. `Matcher` recovers from that by compiling again and replaying its tokens.
 """
 
 import re
-import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 
-from decoding.constraints.constraint import GrammarError, GrammarLimitError
-from decoding.constraints.jump_forward import BoundedJumps, only, smallest_ids
+from decoding.constraints.constraint import GrammarError
 from decoding.vocabulary import Vocabulary
 
 Result = TypeVar("Result")
 # The tokens consumed so far, newest first: (token ids, the rest). Copies share it.
 History = tuple[list[int], "History"] | None
 
-MAX_STEP_S = 0.1  # of processor time, for one mask or one token
 # A lexer that requests share lives as long as its cache entry, so it may grow only this far (about 10 MB).
 MAX_SHARED_STATES = 15_000
 
 # Verbose errors quote the whole grammar and the reply so far.
-_LIMITS = LLParserLimits(verbose_errors=False)
+LIMITS = LLParserLimits(verbose_errors=False)
 _SHARED_LIMITS = LLParserLimits(verbose_errors=False, max_lexer_states=MAX_SHARED_STATES)
 _ERROR_TAIL = re.compile(r'\n<non-verbose|; following special tokens|\n +\d+ \| %llguidance \{"no_forcing": true')
-# llguidance works out a whole forced run at once, however long it is. This goes last, to override a client's option.
-_NO_FORCING = '\n%llguidance {"no_forcing": true}\n'
 
 
 class _Lexer:
@@ -37,7 +32,7 @@ class _Lexer:
     def __init__(self, lark: str, tokenizer: LLTokenizer, is_shared: bool) -> None:
         self.is_shared = is_shared
         self.has_failed = False
-        self.start = LLMatcher(tokenizer, lark, log_level=0, limits=_SHARED_LIMITS if is_shared else _LIMITS)
+        self.start = LLMatcher(tokenizer, lark, log_level=0, limits=_SHARED_LIMITS if is_shared else LIMITS)
 
 
 class SharedGrammar:
@@ -47,7 +42,7 @@ class SharedGrammar:
         self._lark = lark
         self._tokenizer = vocabulary.grammar_tokenizer
         self._lexer = _Lexer(lark, self._tokenizer, is_shared=True)
-        _raise_if_failed(self._lexer.start)
+        raise_if_failed(self._lexer.start)
 
     def shared_lexer(self) -> _Lexer:
         if self._lexer.has_failed:
@@ -115,7 +110,7 @@ class Matcher:
             self._lexer.has_failed = True
             self._move_to(self._grammar.own_lexer())
             result = method(self._inner, *arguments)
-        _raise_if_failed(self._inner)
+        raise_if_failed(self._inner)
         return result
 
     def _leave_failed_lexer(self) -> None:
@@ -131,55 +126,6 @@ class Matcher:
         self._inner.consume_tokens([token_id for piece in reversed(pieces) for token_id in piece])
 
 
-class CostlyMatcher:
-    """A `PlainMatcher` for a grammar that is not plainly cheap. llguidance's own limits miss some slow steps."""
-
-    def __init__(self, inner: LLMatcher, smallest: list[list[int]]) -> None:
-        self._inner = inner
-        self._smallest = smallest
-
-    @classmethod
-    def compile(cls, lark: str, tokenizer: LLTokenizer, candidate_ids: list[int]) -> "CostlyMatcher":
-        inner = LLMatcher(tokenizer, lark + _NO_FORCING, log_level=0, limits=_LIMITS)
-        _raise_if_failed(inner)
-        return cls(inner, [[token_id] for token_id in candidate_ids])
-
-    def copy(self) -> "CostlyMatcher":
-        return CostlyMatcher(self._inner.deep_copy(), self._smallest)
-
-    def allows(self, token_id: int) -> bool:
-        return self._inner.validate_tokens([token_id]) == 1
-
-    def mask(self) -> bytes:
-        return self._call(self._inner.compute_bitmask)
-
-    def consume(self, token_ids: list[int]) -> None:
-        for token_id in token_ids:
-            self._call(self._inner.consume_token, token_id)
-
-    def consume_while_allowed(self, token_ids: list[int]) -> int:
-        return self._call(self._inner.try_consume_tokens, token_ids)
-
-    def only_next(self) -> int | None:
-        return self._call(only, (ids[0] for ids in filter(self._inner.validate_tokens, self._smallest)))
-
-    @property
-    def is_finished(self) -> bool:
-        return self._call(self._inner.is_stopped)
-
-    def _call(self, method: Callable[..., Result], *arguments: Any) -> Result:
-        started = time.thread_time()
-        result = method(*arguments)
-        if time.thread_time() - started > MAX_STEP_S:
-            raise GrammarLimitError(f"one of its tokens takes more than {MAX_STEP_S} s to match")
-        _raise_if_failed(self._inner)
-        return result
-
-
-def costly_matcher(lark: str, vocabulary: Vocabulary) -> BoundedJumps:
-    return BoundedJumps(CostlyMatcher.compile(lark, vocabulary.grammar_tokenizer, smallest_ids(vocabulary)), vocabulary)
-
-
-def _raise_if_failed(matcher: LLMatcher) -> None:
+def raise_if_failed(matcher: LLMatcher) -> None:
     if matcher.is_error():
         raise GrammarError(_ERROR_TAIL.split(matcher.get_error())[0][:500])

@@ -7,7 +7,7 @@ from llguidance import LLTokenizer, TokenizerWrapper
 from llguidance.gbnf_to_lark import any_to_lark
 
 from decoding.constraints.constraint import GrammarError, GrammarLimitError
-from decoding.constraints.llguidance_engine.matcher import CostlyMatcher
+from decoding.constraints.llguidance_engine.costly_matcher import CostlyMatcher, compile_unforced
 from decoding.constraints.worker_main import Caps
 
 CAPS = Caps(cpu_s=2, memory_bytes=2**30)
@@ -39,7 +39,7 @@ def byte_tokenizer(num_tokens: int = 0) -> LLTokenizer:
 def try_lark(lark: str, num_tokens: int = 0, max_compile_s: float = MAX_COMPILE_S) -> None:
     """Raises if the grammar does not compile, cannot begin, or is slow."""
     tokenizer, started, rng = byte_tokenizer(num_tokens), time.thread_time(), random.Random(0)
-    start = CostlyMatcher.compile(lark, tokenizer, [])
+    start = CostlyMatcher(compile_unforced(lark, tokenizer))
     if time.thread_time() - started > max_compile_s:
         raise GrammarLimitError(f"compiling it takes more than {max_compile_s} s")
     start.copy().mask()

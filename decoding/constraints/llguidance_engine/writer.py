@@ -9,7 +9,8 @@ from decoding.constraints.constraint import Constraint, GrammarError, GrammarLim
 from decoding.constraints.cost import Cost, choice_cost, regex_cost, text_cost
 from decoding.constraints.lark import LarkBuilder
 from decoding.constraints.llguidance_engine import trial
-from decoding.constraints.llguidance_engine.matcher import Matcher, costly_matcher
+from decoding.constraints.llguidance_engine.costly_matcher import costly_matcher
+from decoding.constraints.llguidance_engine.matcher import Matcher
 from decoding.constraints.schema import Schema
 from decoding.constraints.schema.notation import JSON, Notation
 from decoding.constraints.spec import ConstraintSpec

@@ -7,7 +7,7 @@ import numpy as np
 from outlines_core import Index
 
 from decoding.constraints.constraint import GrammarError
-from decoding.constraints.jump_forward import BoundedJumps, only, smallest_ids
+from decoding.constraints.jump_forward import BoundedJumps, smallest_ids
 from decoding.vocabulary import Vocabulary
 
 _MAX_CACHED_STATES = 256
@@ -65,7 +65,8 @@ class IndexMatcher:
                 self._state = state
 
     def only_next(self) -> int | None:
-        return only(self._tables.next_ids(self._state))
+        next_ids = self._tables.next_ids(self._state)
+        return next_ids[0] if len(next_ids) == 1 else None
 
     @property
     def is_finished(self) -> bool:

@@ -5,7 +5,8 @@ import pytest
 
 from decoding.constraints.constraint import GrammarError
 from decoding.constraints.lark import literal
-from decoding.constraints.llguidance_engine.matcher import Matcher, costly_matcher
+from decoding.constraints.llguidance_engine.costly_matcher import costly_matcher
+from decoding.constraints.llguidance_engine.matcher import Matcher
 from decoding.constraints.llguidance_engine.writer import GuidanceWriter
 
 
