@@ -5,6 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from chat_templates.request import SchemaNote
+from server.protocols.common.tool_schema import find_schema
+
 # Where OpenAI, Anthropic and MCP keep a tool's schema.
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _SPACE = re.compile(r"\s*")
@@ -15,19 +18,25 @@ class FoundTool(NamedTuple):
 
     name: Any
     description: Any
-    schema: Any
+    schema: Any  # None if what stands in its place is no schema
+    notes: tuple[SchemaNote, ...] = ()  # on where the schema was found
     is_bare: bool = False  # a schema alone, which needs no name or description
 
 
 def read_tools(data: bytes) -> list[FoundTool]:
-    """Takes one JSON value, or several in a row as in JSON Lines. Raises ValueError."""
+    """Takes one JSON value, or several in a row as in JSON Lines. Equal copies count once. Raises ValueError."""
     text = data.decode(json.detect_encoding(data))
     tools: list[FoundTool] = []
     at, decoder = 0, json.JSONDecoder()
     while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
         value, at = decoder.raw_decode(text, at)
         tools += _find(value)
-    return tools
+    return list({json.dumps(tool[:3], sort_keys=True): tool for tool in tools}.values())
+
+
+def _tool(definition: dict[str, Any], schema_key: str) -> FoundTool:
+    given = {key: value for key, value in definition.items() if value is not None}
+    return FoundTool(given.get("name"), given.get("description"), *find_schema(given, schema_key))
 
 
 def _find(value: Any) -> Iterator[FoundTool]:
@@ -39,15 +48,16 @@ def _find(value: Any) -> Iterator[FoundTool]:
             yield from _find(value.get("tools") or value.get("functions") or [])
             if isinstance(answer := value.get("response_format"), dict) and "json_schema" in answer:
                 yield from _find(answer)
-        case (
-            {"tools": list(inner)} | {"result": dict(inner)} | {"function": dict(inner)} | {"json_schema": dict(inner)}
-        ):
+        case {"function": dict(definition)} | {"type": "custom", "custom": dict(definition)}:
+            yield _tool(definition, "parameters")
+        case {"type": "function"}:
+            yield _tool(value, "parameters")
+        case {"tools": list(inner)} | {"result": dict(inner)} | {"json_schema": dict(inner)}:
             yield from _find(inner)
         case {"schema": schema, "name": _}:
             yield FoundTool(value["name"], None, schema, is_bare=True)
         case dict() if ("name" in value and "properties" not in value) or value.keys() & _SCHEMA_KEYS:
-            schema = next((value[key] for key in _SCHEMA_KEYS if value.get(key) is not None), {})
-            yield FoundTool(value.get("name"), value.get("description"), schema)
+            yield _tool(value, next((key for key in _SCHEMA_KEYS if value.get(key) is not None), "parameters"))
         case dict():
             yield FoundTool(value.get("title") or "schema", None, value, is_bare=True)
         case _:

@@ -25,7 +25,7 @@ def check(tmp_path, data):
 @pytest.mark.parametrize(
     "data",
     [
-        [OPENAI],
+        [OPENAI, OPENAI],
         {"model": "m", "messages": [], "tools": [OPENAI]},
         [LABEL | {"input_schema": SCHEMA}],
         {"jsonrpc": "2.0", "id": 1, "result": {"tools": [LABEL | {"inputSchema": SCHEMA}]}},
@@ -47,7 +47,7 @@ def test_wrong_tools_are_named_and_fail_the_command(tmp_path):
         [
             OPENAI,
             {"name": "mute", "parameters": SCHEMA},
-            LABEL | {"name": "typo\x1b", "parameters": {"properties": {"a": {"type": "text"}}}},
+            LABEL | {"name": "typo\x1b", "parameters": {"properties": {"a": {"type": "vegetable"}}}},
             LABEL | {"name": "never", "parameters": {"properties": {"a": impossible}, "required": ["a"]}},
             LABEL | {"name": "partly", "parameters": {"properties": {"a": impossible}}},
         ],
@@ -55,6 +55,34 @@ def test_wrong_tools_are_named_and_fail_the_command(tmp_path):
     assert (run.returncode, run.stdout.endswith("5 checked, 4 wrong\n")) == (1, True)
     for finding in ("no description", "typo\\x1b", "at #/properties/a/type", "never called", "fits #/properties/a,"):
         assert finding in run.stdout
+
+
+def test_loose_misplaced_and_misspelt_schemas_are_reported(tmp_path):
+    text = {"type": "string"}
+    definitions = {
+        "reread at #/properties/a/type": {"parameters": {"properties": {"a": {"type": "STRING"}}}},
+        "reread at #/properties:": {"parameters": {"city": text}},
+        "'input_schema' was read as 'parameters'": {"input_schema": SCHEMA},
+        "'paramters' was read as 'parameters'": {"paramters": SCHEMA},
+        "'requierd' at #: did you mean 'required'": {"parameters": {"properties": {"a": text}, "requierd": ["a"]}},
+        "did you mean 'maxLength'": {"parameters": {"properties": {"a": text | {"maxlength": 3}}}},
+        "did you mean 'date-time'": {"parameters": {"properties": {"a": text | {"format": "datetime"}}}},
+        "did you mean 'user_id'": {"parameters": {"properties": {"user_id": text}, "required": ["userId"]}},
+    }
+    deliberate = text | {"example": "a", "x-type": 1, "format": "uuid4", "enumNames": []}
+    functions = [*definitions.values(), {"parameters": {"properties": {"maxlength": deliberate}, "required": ["b"]}}]
+    tools = [{"type": "function", "function": LABEL | f | {"name": f"mcp:a.b/{i}"}} for i, f in enumerate(functions)]
+    run = check(tmp_path, tools)
+    assert (run.returncode, run.stdout.endswith("9 checked, 8 wrong\n")) == (1, True)
+    assert [finding for finding in definitions if finding not in run.stdout] == []
+
+
+def test_hostile_tools_are_reported_and_the_others_still_checked(tmp_path):
+    deep = json.loads('{"items": ' * 800 + "{}" + "}" * 800)
+    schemas = [{"pattern": "(" * 10 + "a" + "){10}" * 10}, deep, {"const": float("nan")}, {"title": "\ud800"}, 7]
+    tools = [LABEL | {"name": f"t{i}", "parameters": schema} for i, schema in enumerate(schemas)]
+    run = check(tmp_path, [*tools, {"name": deep, "schema": None}, {"name": "n", "schema": [1]}, OPENAI])
+    assert (run.returncode, run.stderr, run.stdout.endswith(f"{REPORT}\n8 checked, 7 wrong\n")) == (1, "", True)
 
 
 def test_a_file_that_is_not_json_gets_one_line(tmp_path):

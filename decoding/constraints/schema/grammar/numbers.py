@@ -109,7 +109,8 @@ def _doubles(low: Bound | None, high: Bound | None) -> tuple[Decimal | None, Dec
             ends.append(None)
             continue
         value = float(bound.value) if abs(bound.value) <= _LARGEST else math.inf
-        if math.isfinite(value) and ((exact(value) - bound.value) * inwards, not bound.is_exclusive) < (0, True):
+        margin = (exact(value) - bound.value) * inwards if math.isfinite(value) else 1
+        if margin < 0 or (margin == 0 and bound.is_exclusive):
             value = math.nextafter(value, math.inf * inwards)
         if not math.isfinite(value):
             return None

@@ -103,6 +103,20 @@ def test_seeded_multiples_pass_in_plain_digits_and_nothing_invalid_passes(mask):
                 assert is_allowed == is_valid or (index and is_valid), (masked.schema.document, text)
 
 
+def test_extreme_bounds_and_steps_keep_valid_numbers_in_reach(mask):
+    sizes = [5e-324, 1e-300, 1e-20, 0.1 + 0.2, 0.5, 1, 3, 1000, 2**53 + 1, 2**63 - 1, 1.7976931348623157e308, 10**400]
+    numbers = [0, *sizes, *(-size for size in sizes)]
+    for seed in range(150):
+        rng = random.Random(seed)
+        names = rng.sample(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], rng.randrange(3))
+        document = rng.choice([INT, NUM]) | {name: rng.choice(numbers) for name in names}
+        document |= rng.choice([{}, {}, {"multipleOf": rng.choice(sizes)}, {"not": INT}, {"enum": numbers[:9]}])
+        masked = mask(document)
+        for number in numbers:
+            if masked.schema.check(repr(number).encode()) is None:
+                assert masked.allows(number) or masked.allows_text(f"{Decimal(repr(number)):f}"), (document, number)
+
+
 @pytest.mark.parametrize(
     ("document", "prefixes"),
     [
