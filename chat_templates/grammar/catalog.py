@@ -13,7 +13,7 @@ from chat_templates.request import JsonAnswer, PatternAnswer, RequestError, Sche
 from decoding.constraints.cache import CompileCache
 from decoding.constraints.constraint import GrammarError, GrammarLimitError, WorkersBusyError
 from decoding.constraints.grammar_tool import GrammarToolSchema
-from decoding.constraints.schema import Schema, SchemaError, SchemaLimitError
+from decoding.constraints.schema import Schema, SchemaError, SchemaLimitError, memo_scope
 from decoding.constraints.schema.notation import Notation
 from decoding.constraints.schema_loader import LoadedSchema, estimate_bytes, load_schema
 from decoding.constraints.worker import Worker
@@ -42,6 +42,7 @@ class SchemaCatalog:
         self._notations = notations
         self._cache: CompileCache[CatalogEntry] = CompileCache(_MAX_CACHED_BYTES, lambda entry: entry.num_bytes)
 
+    @memo_scope()  # tools with the same pattern or range share the work
     def tools(self, tools: tuple[Tool, ...], cache_scope: str, worker: Worker) -> dict[str, CatalogEntry]:
         """A tool that cannot be read is masked out. One that is past a limit refuses the request."""
         entries = {}
@@ -62,8 +63,9 @@ class SchemaCatalog:
     def _tool(self, tool: Tool, worker: Worker) -> CatalogEntry:
         try:
             if tool.input_grammar is None:
-                options = {"arguments": True, "ordered": tool.is_strict}
-                loaded = load_schema(tool.parameters, worker, notations=self._notations, **options)
+                loaded = load_schema(
+                    tool.parameters, worker, arguments=True, ordered=tool.is_strict, notations=self._notations
+                )
             else:
                 schema = GrammarToolSchema(tool.parameters, tool.input_grammar, self._notations, worker)
                 loaded = LoadedSchema(schema, False, estimate_bytes(tool.parameters))

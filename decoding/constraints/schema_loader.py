@@ -19,7 +19,6 @@ from decoding.constraints.worker_main import Caps
 # The server repeats the trial's work, and the validator holds the GIL while it is built.
 _CAPS = Caps(cpu_s=4, memory_bytes=2**30, stall_s=0.25)
 _MAX_CHEAP_STEPS = 20_000
-_BYTES_PER_SIZE = 100
 
 # Compiling holds the GIL. With one thread at a time competing for it, the event loop gets it back quickly.
 _compiling = threading.Lock()
@@ -39,15 +38,15 @@ def load_schema(
     ordered: bool = False,
     notations: tuple[Notation, ...] = (JSON,),
 ) -> LoadedSchema:
-    if (cost := schema_cost(document)).is_cheap:
+    build = partial(Schema, document, arguments=arguments, ordered=ordered, notations=notations)
+    if schema_cost(document).is_cheap:
         # Few keywords can still multiply out to much work, which only the compiler can tell.
         with _compiling, suppress(SchemaLimitError):
-            schema = Schema(document, arguments=arguments, ordered=ordered, notations=notations)
-            return LoadedSchema(schema, False, estimate_bytes(document) + _BYTES_PER_SIZE * int(cost.size))
-    build = partial(Schema, document, arguments=arguments, ordered=ordered)
+            schema = build(max_steps=_MAX_CHEAP_STEPS)
+            return LoadedSchema(schema, False, estimate_bytes(document) + schema.graph.num_pattern_bytes)
     num_bytes = worker.run(_CAPS, _try_schema, build, notations)
     with worker.slot():
-        return LoadedSchema(build(notations=notations), True, estimate_bytes(document) + num_bytes)
+        return LoadedSchema(build(), True, estimate_bytes(document) + num_bytes)
 
 
 def estimate_bytes(document: Any) -> int:
@@ -55,10 +54,10 @@ def estimate_bytes(document: Any) -> int:
     return 10_000 + 20 * len(repr(document))
 
 
-def _try_schema(build: Callable[..., Schema], notations: tuple[Notation, ...]) -> int:
+def _try_schema(build: Callable[[], Schema], notations: tuple[Notation, ...]) -> int:
     """Returns how much the process has grown to hold the schema."""
     before = psutil.Process().memory_info().rss
-    schema = build(notations=notations)
+    schema = build()
     num_bytes = psutil.Process().memory_info().rss - before
     for notation in notations if schema.is_satisfiable else ():
         builder = LarkBuilder()

@@ -23,6 +23,7 @@ MAX_JOBS = 3
 MAX_JOBS_PER_SCOPE = 2  # so that one API key cannot take every slot
 
 _running: Counter[str] = Counter()  # jobs, by cache scope
+_waiting: set["Worker"] = set()
 _slot_freed = threading.Condition()
 
 
@@ -67,11 +68,16 @@ class Worker:
     def slot(self) -> Iterator[None]:
         """Waits for one of the few places for costly work. Also for such work in this process."""
         scope = self._cache_scope
+
+        def has_room() -> bool:
+            return _running.total() < MAX_JOBS and _running[scope] < MAX_JOBS_PER_SCOPE
+
         with _slot_freed:
-            if not _slot_freed.wait_for(
-                lambda: _running.total() < MAX_JOBS and _running[scope] < MAX_JOBS_PER_SCOPE,
-                self._deadline - time.monotonic(),
-            ):
+            _waiting.add(self)
+            _slot_freed.wait_for(lambda: has_room() or self not in _waiting, self._deadline - time.monotonic())
+            is_admitted = has_room() and self in _waiting
+            _waiting.discard(self)
+            if not is_admitted:
                 raise _busy()
             _running[scope] += 1
         try:
@@ -104,15 +110,20 @@ class Worker:
             process.wait()
 
 
+def refuse_waiting_jobs() -> None:
+    """For a server that is shutting down: it then waits only for the jobs that have begun."""
+    with _slot_freed:
+        _waiting.clear()
+        _slot_freed.notify_all()
+
+
 def run_on(worker: Worker | None, caps: Caps, job: Callable[..., Result], *arguments: Any) -> Result:
     with Worker() as spare:
         return (worker or spare).run(caps, job, *arguments)
 
 
 def _busy() -> WorkersBusyError:
-    return WorkersBusyError(
-        f"The constraint is costly, and did not compile within {MAX_WAIT_S} s while the server was busy. Try again."
-    )
+    return WorkersBusyError("The constraint is costly to compile, and no worker was free in time. Try again.")
 
 
 def _cause_of_death(status: int, caps: Caps) -> str:

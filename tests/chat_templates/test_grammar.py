@@ -15,6 +15,7 @@ from chat_templates.grammar.catalog import MAX_NOTES
 from chat_templates.grammar.turn import GrammarCompiler
 from chat_templates.request import JsonAnswer, PatternAnswer, RequestError, Tool, ToolChoice, TurnRequest
 from decoding.constraints.constraint import GrammarError
+from decoding.constraints.cost import schema_cost
 from decoding.constraints.engines import writer_factory
 from decoding.constraints.worker import Worker
 
@@ -61,6 +62,14 @@ def test_ordinary_constraints_start_no_process(compiler, monkeypatch):
         tools = [listed.get("function", listed) for listed in json.loads(line)["tools"]]
         requests.append(TurnRequest((), tuple(Tool(t["name"], parameters=t["parameters"]) for t in tools)))
     assert not any(compiler.compile(request, None).spec.is_costly for request in requests)
+
+
+@pytest.mark.slow
+def test_a_small_schema_that_multiplies_out_goes_to_the_worker(compiler):
+    unions = [{"anyOf": [{"required": [f"{side}{i}"]} for side in "ab"]} for i in range(12)]
+    schema = {"type": "object", "allOf": unions, "not": {"anyOf": [{"allOf": unions, "required": ["c"]}]}}
+    assert schema_cost(schema).is_cheap
+    assert compiler.compile(TurnRequest((), answer=JsonAnswer(schema)), None).spec.is_costly
 
 
 def test_a_tool_with_no_plain_meaning_is_masked_out_alone_and_reported(compiler):

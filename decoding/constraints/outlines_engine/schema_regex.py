@@ -15,7 +15,7 @@ MAX_FREE_DEPTH = 3  # of containers in a value that has no schema; a regex canno
 
 _WHOLE = r"-?(?:0|[1-9][0-9]*)"
 _NUMBER = rf"{_WHOLE}(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
-_INTEGER = rf"{_WHOLE}(?:\.0+|(?:\.[0-9]+)?[eE][+-]?[0-9]+)?"
+_INTEGER = rf"{_WHOLE}(?:\.0+|(?:\.[0-9]+)?[eE]\+?[0-9]+)?"
 _STRING = r'"(?:[^"\\\x00-\x1F]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
 _SCALAR = f"{_STRING}|{_NUMBER}|true|false|null"
 
@@ -100,7 +100,7 @@ def _spellings(value: Any) -> str:
     if isinstance(value, float) or (type(value) is int and abs(value) >= 1000):
         return _NUMBER  # 0.0001 is also 1e-4
     texts = dict.fromkeys(json.dumps(value, ensure_ascii=is_ascii) for is_ascii in (False, True))
-    return "|".join(map(escape, texts)) + (r"(?:\.0+)?" if type(value) is int else "")
+    return "|".join(map(escape, texts)) + (r"(?:\.00?)?" if type(value) is int else "")
 
 
 def _string_regex(pattern: str) -> str:

@@ -1,6 +1,7 @@
 import ctypes
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
 import psutil
@@ -64,3 +65,12 @@ def test_one_scope_cannot_take_every_slot(monkeypatch):
         held.enter_context(Worker("other").slot())
         with pytest.raises(WorkersBusyError):
             Worker("third").run(CAPS, abs, -1)
+
+
+def test_shutting_down_refuses_the_jobs_that_wait(monkeypatch):
+    monkeypatch.setattr(worker, "MAX_WAIT_S", 3_600)
+    with ThreadPoolExecutor(1) as thread, Worker().slot(), Worker().slot():
+        waiting = thread.submit(Worker().run, CAPS, abs, -1)
+        while not wait([waiting], 0.01).done:
+            worker.refuse_waiting_jobs()
+    assert isinstance(waiting.exception(), WorkersBusyError)
