@@ -1,12 +1,11 @@
 """A model's tokens, arranged so that no text can spell a control token."""
 
-import itertools
 import json
 import re
 import secrets
 from bisect import bisect_left
 from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 from llguidance import LLTokenizer
@@ -19,9 +18,6 @@ _HTML_TAG = re.compile(
     r"</?(?:table|caption|t(?:head|body|foot|[rhd])|h[1-6]|blockquote|strong|em|[bius]|su[bp]|code|a|html|body|img|span"
     r"|bbox|ul|li|div|iframe|footer)>"
 )
-# A prompt's long parts, such as its tools, mostly come again in the next request.
-_CACHED_PART_LENGTHS = range(1_000, 1_000_000)
-_MAX_CACHED_PARTS = 64
 # llguidance precomputes a mask for each of these regexes: its own for JSON strings, and ours for text without markers.
 _SLICES = [*LLTokenizer.general_slices(), r'[^"\\\x00-\x1F\x7F<\[{]+']
 _SPACE_MARK = "▁"  # SentencePiece writes a space as this
@@ -48,8 +44,6 @@ class Vocabulary:
         self._secret = secrets.token_hex(12)
         _rename(spec, {name: self.alias(name) for name in self.control_ids})
         self._tokenizer = Tokenizer.from_str(json.dumps(spec))
-        self._aliases = re.compile(f"<{self._secret}:[0-9]+>")
-        self._encode_cached = lru_cache(_MAX_CACHED_PARTS)(self.encode)
         # llguidance takes any added token in angle brackets for a special one.
         exact = _exact_tokenizer(spec | {"added_tokens": [t for t in spec["added_tokens"] if t not in tags]})
         # A client's grammar can probe the names that llguidance knows, so those must be of no use in a prompt.
@@ -71,20 +65,11 @@ class Vocabulary:
         return f"<{self._secret}:{self.control_ids[control_name]}>"
 
     def encode(self, text: str) -> list[int]:
-        # The batch call releases the GIL, so a long prompt does not stall the engine's thread.
-        return self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
+        return self.encode_batch([text])[0]
 
-    def encode_prompt(self, text: str) -> list[int]:
-        """The same as `encode`. No token spans a control token, so each long part between two is encoded once."""
-        token_ids: list[int] = []
-        start = 0
-        # Parts overlap by their control tokens, which may swallow the whitespace beside them.
-        for before, after in itertools.pairwise(self._aliases.finditer(text)):
-            if after.start() - before.end() in _CACHED_PART_LENGTHS:
-                token_ids += self.encode(text[start : before.end()])[:-1]
-                token_ids += self._encode_cached(text[before.start() : after.end()])[:-1]
-                start = after.start()
-        return token_ids + self.encode(text[start:])
+    def encode_batch(self, texts: list[str]) -> list[list[int]]:
+        """Releases the GIL, so a long prompt does not stall other threads."""
+        return [encoding.ids for encoding in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
     def overlapping(self, text: bytes) -> list[int]:
         """The tokens that the text begins with, and those that begin with the text."""

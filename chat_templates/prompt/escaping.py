@@ -10,8 +10,8 @@ from decoding.vocabulary import Vocabulary
 class Escaper:
     """`escape` inserts a random string wherever a control token's name could begin in users' text.
 
-    After rendering, any unbroken name was therefore written by the template. `encode` turns those into
-    control tokens, and removes the random string.
+    After rendering, any unbroken name was therefore written by the template. `for_tokenizer` turns those into
+    the aliases of control tokens, and removes the random string.
     """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -19,7 +19,7 @@ class Escaper:
         # Only digits, as they pass unchanged through tojson, repr, trim and upper.
         self._secret = f"{secrets.randbits(80):025d}"
         names = sorted(vocabulary.control_ids, key=len, reverse=True)
-        self._names = re.compile("|".join(map(re.escape, names)))
+        self.control_names = re.compile("|".join(map(re.escape, names)))
         # Matching a name's first two characters, or its first at a string's end, also catches a name that is
         # split over two strings which the template joins.
         starts = {rf"{re.escape(name[0])}(?={re.escape(name[1:2])}|\s*\Z)" for name in names}
@@ -42,6 +42,5 @@ class Escaper:
     def unescape(self, text: str) -> str:
         return text.replace(self._secret, "")
 
-    def encode(self, rendered: str) -> list[int]:
-        aliased = self.unescape(self._names.sub(lambda name: self._vocabulary.alias(name[0]), rendered))
-        return self._vocabulary.encode_prompt(aliased)
+    def for_tokenizer(self, rendered: str) -> str:
+        return self.unescape(self.control_names.sub(lambda name: self._vocabulary.alias(name[0]), rendered))

@@ -4,14 +4,22 @@ import itertools
 import json
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from chat_templates.request import JsonAnswer, Message, Tool, TurnRequest, decode_arguments
 
 Json = dict[str, Any]
 
 
-def template_messages(request: TurnRequest) -> list[Json]:
+class Catalog(NamedTuple):
+    """A request's tools as the template gets them."""
+
+    tools: list[Json]
+    digest: bytes
+
+
+def arranged_messages(request: TurnRequest) -> list[Message]:
+    """With one system message at the start at most, and with results in the order of their calls."""
     messages = _with_results_in_call_order(_with_names_in_content(request.messages))
     num_leading = next((i for i, message in enumerate(messages) if message.role != "system"), len(messages))
     # Later system messages stay in place: moving them up would spoil the prefix cache.
@@ -19,7 +27,7 @@ def template_messages(request: TurnRequest) -> list[Json]:
     if isinstance(request.answer, JsonAnswer):
         instructions.append(_answer_instructions(request.answer, has_tools=bool(request.tools)))
     system = [Message("system", "\n\n".join(instructions))] if instructions else []
-    return [_as_dict(message) for message in system + messages[num_leading:]]
+    return system + messages[num_leading:]
 
 
 def template_tools(tools: tuple[Tool, ...]) -> list[Json] | None:
@@ -66,7 +74,7 @@ def _with_results_in_call_order(messages: list[Message]) -> list[Message]:
     return ordered
 
 
-def _as_dict(message: Message) -> Json:
+def as_template_message(message: Message) -> Json:
     fields: Json = {"role": message.role, "content": message.content}
     if message.reasoning:
         fields["reasoning_content"] = message.reasoning

@@ -13,17 +13,21 @@ from chat_templates.prompt.template_probes import TemplateTraits
 _FILLER = "..."
 
 
-def fit_to_template(
-    messages: list[Json], tools: list[Json] | None, traits: TemplateTraits
-) -> tuple[list[Json], list[Json] | None]:
+def tool_instructions(tools: list[Json], traits: TemplateTraits) -> str:
+    """The built-in prompt, for a template that does not show tools."""
+    example = traits.form.write([("tool_name", {"parameter_name": "its value"})])
+    return traits.call_format.instructions([write_json(tool) for tool in tools], example)
+
+
+def with_instructions(messages: list[Json], instructions: str) -> list[Json]:
+    system = messages[:1] if messages[0]["role"] == "system" else []
+    content = "\n\n".join([*(message["content"] for message in system), instructions])
+    return [{"role": "system", "content": content}, *messages[len(system) :]]
+
+
+def fit_to_template(messages: list[Json], has_tools: bool, traits: TemplateTraits) -> list[Json]:
     """Whatever the template would drop is written into a message that it shows."""
-    if tools and not traits.shows_tools:
-        example = traits.form.write([("tool_name", {"parameter_name": "its value"})])
-        instructions = traits.call_format.instructions([write_json(tool) for tool in tools], example)
-        system = messages[:1] if messages[0]["role"] == "system" else []
-        content = "\n\n".join([*(message["content"] for message in system), instructions])
-        messages, tools = [{"role": "system", "content": content}, *messages[len(system) :]], None
-    elif traits.shows_tools and traits.needs_user_first and (tools or any("tool_calls" in m for m in messages)):
+    if traits.shows_tools and traits.needs_user_first and (has_tools or any("tool_calls" in m for m in messages)):
         start = int(messages[0]["role"] == "system")
         if [message["role"] for message in messages[start : start + 1]] != ["user"]:
             messages = [*messages[:start], {"role": "user", "content": _FILLER}, *messages[start:]]
@@ -41,7 +45,7 @@ def fit_to_template(
             turns[-1].append(message)
         else:
             turns.append([message])
-    return list(map(_merged, turns)), tools
+    return list(map(_merged, turns))
 
 
 def in_strict_order(messages: list[Json]) -> list[Json]:
@@ -94,6 +98,8 @@ def _as_user(message: Json) -> Json:
 
 
 def _merged(messages: list[Json]) -> Json:
+    if len(messages) == 1:
+        return messages[0]
     fields = {key: value for message in messages for key, value in message.items()}
     return fields | {"content": "\n\n".join(message["content"] for message in messages)}
 

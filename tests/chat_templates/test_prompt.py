@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from chat_templates.prompt.messages import template_messages
 from chat_templates.prompt.template import ChatTemplate
 from chat_templates.request import Call, JsonAnswer, Message, Tool, TurnRequest
+from tests.chat_templates.uncached import template_messages
 
 TOOL = Tool("get_weather", "Weather <b>now</b>.", {"type": "object", "properties": {"city": {"type": "string"}}})
 HISTORY = (

@@ -1,5 +1,6 @@
 """The publishers' own templates, with the real tokenizers of Llama 3 and Qwen3."""
 
+import copy
 import functools
 import json
 import re
@@ -10,11 +11,12 @@ from transformers import AutoTokenizer
 
 from chat_templates.events import CallArguments, CallStart, Text
 from chat_templates.formats import FORMATS
-from chat_templates.prompt.messages import template_messages, template_tools
+from chat_templates.prompt.messages import template_tools
 from chat_templates.prompt.template import ChatTemplate
 from chat_templates.request import Call, Message, Tool, TurnRequest
 from decoding.vocabulary import Vocabulary
 from tests.chat_templates.replay import play
+from tests.chat_templates.uncached import assert_caches_change_nothing, template_messages
 from tests.servers import SHARED
 
 pytestmark = pytest.mark.skipif(not SHARED.exists(), reason="needs the publishers' templates")
@@ -46,8 +48,10 @@ def tokenizer_of(family):
     return tokenizer, Vocabulary(tokenizer.backend_tokenizer, ends, len(tokenizer))
 
 
+@functools.cache
 def load(name, call_format=None):
-    tokenizer, vocabulary = tokenizer_of("llama-3.1" if "llama" in name else "qwen3")
+    shared, vocabulary = tokenizer_of("llama-3.1" if "llama" in name else "qwen3")
+    tokenizer = copy.copy(shared)
     tokenizer.chat_template = (SHARED / f"data/templates/{name}.jinja").read_text()
     return tokenizer, vocabulary, ChatTemplate(tokenizer, vocabulary, 8192, call_format)
 
@@ -118,6 +122,11 @@ def test_every_conversation_renders_with_nothing_dropped(name, call_format):
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
+def test_caches_change_no_prompt(name):
+    assert_caches_change_nothing(load(name)[2], seed=name)
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
 def test_every_speakers_name_reaches_the_model(name):
     conversation = [*said("su"), calling("1"), result("1"), *said("au")]
     messages = [replace(message, name=f"NAME_{index}") for index, message in enumerate(conversation)]
@@ -185,7 +194,7 @@ def test_a_schemas_keys_never_become_control_tokens():
     ],
 )
 def test_mistrals_other_spellings_are_detected(name, old, new):
-    tokenizer, vocabulary, _ = load(name)
+    tokenizer, vocabulary = copy.copy(load(name)[0]), load(name)[1]
     assert old in tokenizer.chat_template
     tokenizer.chat_template = tokenizer.chat_template.replace(old, new)
     assert ChatTemplate(tokenizer, vocabulary, 8192).description == "mistral calls, through the template's own prompt"
