@@ -33,6 +33,8 @@ class Turn:
         self._unresolved: list[ConflictError] = []  # of earlier attempts
         self._conflicts: list[Conflict] = []
         self._num_retries = 0
+        # Whether text can take a call's place. It cannot once a part of that call has been streamed.
+        self._may_decline = setup.request.tool_choice.mode == "auto" and setup.request.answer is None
         self._num_tokens = self._num_reasoning_tokens = 0  # of earlier attempts
         self.has_ended = False
 
@@ -77,20 +79,20 @@ class Turn:
         self._num_tokens += attempt.num_tokens
         self._num_reasoning_tokens += attempt.parser.num_reasoning_tokens
         opening = attempt.sent_opening()
-        may_decline = request.tool_choice.mode == "auto" and request.answer is None and opening is None
+        self._may_decline &= opening is None
         if request.on_conflict == "error" or self._prepare is None:
             raise self._failure()
         room = self._first_setup.job.max_tokens - self._num_tokens
         if is_repeat or self._num_retries == MAX_RETRIES or room <= 0:
-            return events + self._give_up(may_decline, "stop" if room > 0 else "length")
+            return events + self._give_up("stop" if room > 0 else "length")
         self._num_retries += 1
-        request = self._transcript.told(request, error, opening is not None, may_decline)
+        request = self._transcript.told(request, error, opening is not None, self._may_decline)
         if opening is not None:  # the retry goes on from what has been sent
             request = replace(request, thinking_budget=0)
         try:
             setup = self._prepare(request, replace(job, max_tokens=room, min_tokens=0))
         except ContextOverflowError:
-            return events + self._give_up(may_decline, "stop")
+            return events + self._give_up("stop")
         self._setup = setup
         self._attempt = Attempt(setup, self._calls, self._vocabulary, self._reporter, self._check_correction)
         return events + self._passing(self._attempt.begin(opening))
@@ -101,7 +103,7 @@ class Turn:
             return
         answered = [e for e in self._unresolved if e.conflict.tool == tool_name or e.conflict.keyword == "name"]
         for error in answered:
-            if error.conflict.keyword != "name" and retry.is_bent(error.conflict, value):
+            if error.conflict.keyword != "name" and retry.is_bent(error.conflict, value, self._may_decline):
                 raise error
         for error in answered:
             delivered = tool_name if error.conflict.keyword == "name" else retry.delivered_value(error.conflict, value)
@@ -119,15 +121,14 @@ class Turn:
         self._num_reasoning_tokens += end.num_reasoning_tokens
         if end.reason == "length":
             return [*events, replace(self._end("length", "failed"), has_dropped_call=end.has_dropped_call)]
-        if not self._unresolved or (self._transcript.has_new_text and self._setup.request.answer is None):
+        if not self._unresolved or (self._transcript.has_new_text and self._may_decline):
             return [*events, replace(self._end("stop", "withdrawn"), stop_string=end.stop_string)]
         # The model has left the call out without a word, or has written something else in its place.
-        request = self._setup.request
-        return events + self._give_up(request.tool_choice.mode == "auto" and request.answer is None, "stop")
+        return events + self._give_up("stop")
 
-    def _give_up(self, may_decline: bool, reason: FinishReason) -> list[Event]:
+    def _give_up(self, reason: FinishReason) -> list[Event]:
         """The user is told in the model's place."""
-        if not may_decline:
+        if not self._may_decline:
             raise self._failure()
         conflict = self._unresolved[-1].conflict
         text = f"The call to {conflict.tool} was not made. {retry.describe(conflict)}."

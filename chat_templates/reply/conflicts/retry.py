@@ -5,27 +5,30 @@ from dataclasses import replace
 from typing import Any
 
 from chat_templates.events import CallArguments, CallStart, Conflict, Event, Reasoning, Text
+from chat_templates.formats.arguments.as_json import write_json
 from chat_templates.reply.check_error import ConflictError
 from chat_templates.reply.conflicts.steering import MISSING, value_at
 from chat_templates.request import Call, Message, TurnRequest
 
 _PENDING_RESULT = "Accepted. The result comes later, so do not make this call again."
-_OTHERWISE_TELL = "otherwise tell the user."
-# Where text is no way out, this is: the same conflict again ends the turn with an error.
-_OTHERWISE_REPEAT = "otherwise write it again unchanged."
+_HINT = "{} again only if a valid value means the same."
+# Where the model cannot answer in text, this is its way out: the same conflict again ends the turn with an error.
+_FORCED_HINT = _HINT + " If none does, repeat it unchanged."
 
 
 def describe(conflict: Conflict) -> str:
     return f"{conflict.path.removeprefix('/') or conflict.tool or 'answer'}: {conflict.message}"
 
 
-def is_bent(conflict: Conflict, value: Any) -> bool:
-    """Whether a second try has only cut short or left out what the first one wanted."""
+def is_bent(conflict: Conflict, value: Any, may_decline: bool) -> bool:
+    """Whether a retry has left out or cut short what the model wanted or, with no way to decline, changed a number."""
     written, wanted = delivered_value(conflict, value), conflict.wanted
     if written is MISSING:
-        return conflict.keyword not in ("json", "additionalProperties")
+        return conflict.keyword not in ("json", "duplicate key")
     if isinstance(written, list) and isinstance(wanted, list):
         return len(written) < len(wanted) and any(item not in written for item in wanted)
+    if not may_decline and all(type(item) in (int, float) for item in (written, wanted)):
+        return written != wanted
     is_text_or_number = all(type(item) in (str, int, float) for item in (written, wanted))
     return is_text_or_number and written != wanted and str(wanted).startswith(str(written))
 
@@ -72,12 +75,13 @@ class Transcript:
         """The request, with the attempt and its error added. `is_open` says that part of the value has gone out."""
         conflict, messages = error.conflict, list(request.messages)
         text, reasoning = ("".join(e.text for e in self._events if isinstance(e, kind)) for kind in (Text, Reasoning))
-        note = f"{describe(conflict)}. If the same meaning can be written in a valid way, "
+        hint = _HINT if may_decline else _FORCED_HINT
         if conflict.tool is None:
-            note = f"Not accepted. {note}answer again; {_OTHERWISE_REPEAT}"
+            note = f"That answer is not valid. {describe(conflict)}. {hint.format('Answer')}"
             added = [Message("assistant", error.own_text, reasoning), Message("user", note)]
         else:
-            note = f"Not run. {note}call again; {_OTHERWISE_TELL if may_decline else _OTHERWISE_REPEAT}"
+            # As JSON: small models repeat a note in prose to the user, word for word.
+            note = write_json({"error": f"The call was not run. {describe(conflict)}.", "hint": hint.format("Call")})
             sent = self._sent_calls()[: -1 if is_open else None]
             ids = (f"retry{len(messages) + index:04}" for index in range(len(sent) + 1))
             calls = tuple(Call(next(ids), *call) for call in [*sent, (conflict.tool, error.own_text)])
