@@ -10,12 +10,12 @@ const MODES = ["auto", "required", "none"];
 const SERVER_DEFAULT = "default";
 const NAMED = "call ";
 const EXAMPLE_TOOL = {
-  name: "get_forecast",
-  description: "Get the weather forecast for a city.",
+  name: "refund",
+  description: "Refund an amount for an order.",
   parameters: {
     type: "object",
-    properties: { city: { type: "string" }, days: { type: "integer", minimum: 1, maximum: 7 } },
-    required: ["city", "days"],
+    properties: { order: { type: "string" }, amount: { type: "integer", minimum: 1, maximum: 1000 } },
+    required: ["order", "amount"],
   },
 };
 
@@ -133,5 +133,5 @@ document.onkeydown = (event) => {
 byId("tools").value = JSON.stringify([{ type: "function", function: EXAMPLE_TOOL }], null, 2);
 listChoices();
 byId("on-conflict").append(...options([SERVER_DEFAULT, "retry", "error", "force"]));
-conversation.add({ role: "user", content: "Give me the 9-day forecast for Oslo and for Lima." });
+conversation.add({ role: "user", content: "Refund 2500 euros for order A17." });
 reporting(showModel)();

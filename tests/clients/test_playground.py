@@ -35,32 +35,54 @@ def page(granite, request):
         assert errors == [] and all(url.startswith(granite.root) for url in urls)
 
 
-def test_a_call_and_its_trace(page):
+def test_the_example_shows_a_conflict(page):
+    page.keyboard.press("Control+Enter")
+    expect(page.get_by_role("status")).to_contain_text("Finished")
+    wanted, rule, outcome = page.locator("#conflicts li").first.locator("dd").all_inner_texts()[1:4]
+    assert (wanted, rule.split(":")[0], outcome.split(":")[0]) == ("2500", "maximum", "withdrawn")
+    expect(page.locator("#steps .conflict").first).to_contain_text("2500")
+    expect(page.get_by_label("Arguments")).to_have_count(0)
+
+
+def test_a_forced_call_and_its_trace(page):
+    page.get_by_label("on_conflict").select_option("force")
     page.keyboard.press("Control+Enter")
     expect(page.get_by_role("status")).to_have_text("Finished: tool_calls")
-    assert json.loads(page.get_by_label("Arguments").first.input_value())["days"] <= 7
-    expect(page.locator("#prompt")).to_contain_text("<|start_of_role|>user<|end_of_role|>Give me")
-    expect(page.locator("#overruled td").nth(1)).to_have_text('"9"')
+    assert json.loads(page.get_by_label("Arguments").first.input_value())["amount"] <= 1000
+    expect(page.locator("#prompt")).to_contain_text("<|start_of_role|>user<|end_of_role|>Refund")
+    expect(page.locator("#overruled")).to_be_visible()
     expect(page.locator("#summary")).to_contain_text("tokens per step")
     assert all(page.locator(f"#steps .{kind}").count() for kind in ("sampled", "forced", "drafted"))
 
 
+def test_a_failed_call_shows_its_conflict_and_the_schemas_notes(page):
+    page.locator("#tools").fill(page.locator("#tools").input_value().replace('"parameters"', '"input_schema"'))
+    page.get_by_label("Content").fill("Refund 9400111899223197428490 euros for order A17.")
+    page.get_by_label("tool_choice").select_option("required")
+    page.get_by_label("on_conflict").select_option("error")
+    page.keyboard.press("Control+Enter")
+    expect(page.get_by_role("alert")).to_contain_text("maximum")
+    expect(page.locator("#conflicts dd").nth(1)).to_have_text("9400111899223197428490")
+    expect(page.locator("#notes")).to_contain_text("'input_schema' was read as 'parameters'")
+
+
 def test_a_tool_loop_by_keyboard(page):
-    page.get_by_label("Content").fill("What is the 2-day forecast for Oslo?")
-    page.get_by_label("tool_choice").select_option("call get_forecast")
+    page.get_by_label("Content").fill("Refund 25 euros for order A17.")
+    page.get_by_label("tool_choice").select_option("call refund")
     page.keyboard.press("Control+Enter")
     expect(page.get_by_label("Result")).to_be_focused()
-    page.keyboard.type("17 degrees and sunny")
+    page.keyboard.type("Done. The receipt number is 8841.")
     page.get_by_label("tool_choice").select_option("none")
     page.keyboard.press("Control+Enter")
     expect(page.get_by_label("Content")).to_have_count(2)
     expect(page.get_by_role("button", name="Stop")).to_be_disabled()
-    assert "17" in page.get_by_label("Content").last.input_value()
+    assert "8841" in page.get_by_label("Content").last.input_value()
 
 
 def test_text_stays_text_and_copied_code_runs(page):
     page.get_by_label("Content").fill(MARKUP)
     page.get_by_label("max_tokens").fill("3")
+    page.get_by_label("on_conflict").select_option("force")
     for name, runner in (("curl", ["sh", "-c"]), ("Python", [sys.executable, "-c"])):
         page.get_by_role("button", name=f"Copy as {name}").click()
         code = page.get_by_label("The request as code").input_value()

@@ -87,8 +87,9 @@ class MessagesReply(BlockReply):
     def end(self) -> list[Json]:
         end = self.turn_end
         is_at_string = end.stop_string is not None and end.reason == "stop"
+        reason = "model_context_window_exceeded" if end.is_context_full else _STOP_REASONS[end.reason]
         delta = {
-            "stop_reason": "stop_sequence" if is_at_string else _STOP_REASONS[end.reason],
+            "stop_reason": "stop_sequence" if is_at_string else reason,
             "stop_sequence": end.stop_string if is_at_string else None,
             **conflicts_field(end.conflicts),
         }

@@ -58,7 +58,7 @@ def _part_text(part: Any, is_lenient: bool) -> str:
             return _lines([part.get(field) for field in ("title", "source", "url", "content")], is_lenient)
         case {"file_data": str(url)} | {"file": {"file_data": str(url)}} if found := _TEXT_FILE.fullmatch(url):
             return base64.b64decode(found[1] + "==").decode(errors="replace")  # some leave out the padding
-        case {"type": str(kind)} if kind in _TEXT_FIELDS:
+        case {"type": str(kind)} if kind in _TEXT_FIELDS and not is_lenient:
             raise ValueError(f"a text part needs a string in '{_TEXT_FIELDS[kind]}'")
         case {"type": kind} if not is_lenient:
             raise ValueError(f"this model reads only text, and this part of the type {kind!r} has none")

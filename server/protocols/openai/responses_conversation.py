@@ -17,8 +17,9 @@ from server.protocols.openai.responses_request import (
 )
 from server.protocols.openai.responses_tools import SEARCH_NAME, ResponsesTool, flat_name
 
-# A short reference may stand for a large namespace, so the size of the body does not bound this work.
-_MAX_REFERENCED_TOOLS = 100_000
+# Namespaces, items and references all bring in tools before --max-tools can be checked. These bound that work.
+_MAX_MENTIONED_TOOLS = 20_000
+_MAX_REPEATED_CHARS = 2**24
 
 
 class Conversation(NamedTuple):
@@ -46,13 +47,13 @@ def read_conversation(body: ResponsesRequest, items: list[InputItem]) -> Convers
 
 class _ChangingTools:
     def __init__(self, tools: list[ResponsesTool]) -> None:
+        self._num_mentioned = self._num_repeated_chars = 0
         self._declared = by_unique_name(
-            (f"tools[{index}].name", entry) for index, tool in enumerate(tools) for entry in tool.client_tools
+            (f"tools[{index}].name", entry) for index, tool in enumerate(tools) for entry in self._entries(tool)
         )
         self._namespaces: defaultdict[str | None, set[str]] = defaultdict(set)
         for name, entry in self._declared.items():
             self._namespaces[entry.namespace].add(name)
-        self._num_referenced = 0
         self._active = set(self._declared)
         # A client that runs the search itself runs no deferred tool before its search has found it.
         if any(entry.kind == "search" for entry in self._declared.values()):
@@ -60,7 +61,7 @@ class _ChangingTools:
 
     def define(self, tools: Iterable[ResponsesTool], are_copies: bool = False) -> None:
         """Copies, which clients may shorten, do not replace a declared tool."""
-        for entry in (entry for tool in tools for entry in tool.client_tools):
+        for entry in (entry for tool in tools for entry in self._entries(tool)):
             name = entry.tool.name
             if not (are_copies and name in self._declared):
                 self._declared[name] = entry
@@ -79,8 +80,21 @@ class _ChangingTools:
                 self.define([entry.definition])
 
     def catalog(self) -> Catalog:
-        by_name: dict[str, ClientTool] = {name: entry for name, entry in self._declared.items() if name in self._active}
-        return Catalog(by_name)
+        return Catalog({name: entry for name, entry in self._declared.items() if name in self._active})
+
+    def _entries(self, tool: ResponsesTool) -> list[ClientTool]:
+        self._count(len(tool.tools) or 1)
+        self._num_repeated_chars += len(tool.description or "") * len(tool.tools)
+        if self._num_repeated_chars > _MAX_REPEATED_CHARS:
+            raise ApiError(
+                400, "The namespaces' descriptions are too long to be shown with each of their tools.", "tools"
+            )
+        return tool.client_tools
+
+    def _count(self, num_tools: int) -> None:
+        self._num_mentioned += num_tools
+        if self._num_mentioned > _MAX_MENTIONED_TOOLS:
+            raise ApiError(400, f"The request and its items mention more than {_MAX_MENTIONED_TOOLS} tools.", "tools")
 
     def _names(self, reference: ToolReference) -> set[str]:
         if reference.type == "namespace":
@@ -91,9 +105,7 @@ class _ChangingTools:
             return {SEARCH_NAME} if reference.type == "tool_search" else set()
         if not names:
             raise ApiError(400, f"A configuration update names '{reference.name}', which is not declared.", "input")
-        self._num_referenced += len(names)
-        if self._num_referenced > _MAX_REFERENCED_TOOLS:
-            raise ApiError(400, f"The configuration updates name more than {_MAX_REFERENCED_TOOLS} tools.", "input")
+        self._count(len(names))
         return names
 
 

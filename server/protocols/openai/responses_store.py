@@ -4,13 +4,13 @@ Items form a prefix tree, and a response points at the last item of its conversa
 share their history, whether the client names the previous response or sends it all again.
 """
 
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 # What Python spends on the objects and table entries around one item or response.
-_OVERHEAD_BYTES = 512
+_OVERHEAD_BYTES = 768
 
 
 class Item(NamedTuple):
@@ -50,8 +50,7 @@ class KeyResponses:
         self.num_bytes = 0
         self._responses = OrderedDict[str, StoredResponse]()  # least recently used first
         self._nodes: dict[tuple[_Node | None, bytes], _Node] = {}
-        self._items: dict[str, bytes] = {}
-        self._num_nodes = Counter[str]()  # by item id: an item may follow several histories
+        self._nodes_by_id: dict[str, dict[_Node, None]] = {}  # oldest first: an item may follow several histories
 
     def get(self, response_id: str) -> StoredResponse | None:
         if response_id in self._responses:
@@ -59,7 +58,8 @@ class KeyResponses:
         return self._responses.get(response_id)
 
     def get_item(self, item_id: str) -> bytes | None:
-        return self._items.get(item_id)
+        nodes = self._nodes_by_id.get(item_id)
+        return next(reversed(nodes)).item.json if nodes else None
 
     def add(self, response_id: str, json: bytes, items: Iterable[Item], num_input_items: int) -> None:
         node = None
@@ -89,17 +89,15 @@ class KeyResponses:
         node = self._nodes[parent, item.json] = _Node(parent, item)
         if parent is not None:
             parent.num_users += 1
-        self._items[item.id] = item.json
-        self._num_nodes[item.id] += 1
+        self._nodes_by_id.setdefault(item.id, {})[node] = None
         self.num_bytes += item.num_bytes
         return node
 
     def _remove_node(self, node: _Node) -> None:
         item = node.item
-        del self._nodes[node.parent, item.json]
-        self._num_nodes[item.id] -= 1
-        if not self._num_nodes[item.id]:
-            del self._num_nodes[item.id], self._items[item.id]
+        del self._nodes[node.parent, item.json], self._nodes_by_id[item.id][node]
+        if not self._nodes_by_id[item.id]:
+            del self._nodes_by_id[item.id]
         self.num_bytes -= item.num_bytes
 
 

@@ -69,5 +69,12 @@ class ResponsesTool(FunctionDefinition):
             made = ClientTool(custom_tool(name, description, self.format), self.name, "custom")
         else:
             made = self.as_client_tool(name, description)
-        definition = group.as_sent | {"tools": [self.as_sent]} if group else self.as_sent
+        definition = self.as_sent
+        if group:
+            definition = {
+                "type": "namespace",
+                "name": group.name,
+                "description": group.description or "",
+                "tools": [definition],
+            }
         return replace(made, namespace=namespace, deferred_definition=definition if self.defer_loading else None)

@@ -131,3 +131,12 @@ def test_the_models_list_and_the_request_id(babbler):
     (model,) = client_of(babbler).models.list()
     assert anthropic.types.ModelInfo.model_validate(model.to_dict()).max_input_tokens == 4096
     assert create(babbler, messages=user("Go."), max_tokens=1)._request_id.startswith("req_")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_no_tokens_fill_the_cache_and_a_full_context_has_its_own_reason(babbler, stream):
+    messages = user(f" {'b' if stream else 'c'}" * 4050)
+    warmed = create(babbler, stream, messages=messages, max_tokens=0)
+    assert (warmed.content, warmed.stop_reason, warmed.usage.output_tokens) == ([], "max_tokens", 0)
+    full = create(babbler, stream, messages=messages, max_tokens=200)
+    assert full.stop_reason == "model_context_window_exceeded" and full.usage.cache_read_input_tokens > 4000

@@ -51,6 +51,14 @@ def test_random_use_keeps_histories_whole_and_frees_every_byte():
     assert store.num_bytes == 0 and len(histories) > 1000
 
 
+def test_a_deleted_item_is_gone_though_another_has_its_id():
+    store = ResponseStore(20_000)
+    for name in ("kept", "deleted"):
+        store.put("", name, b"{}", [Item("same", name.encode())], [])
+    store.of("").delete("deleted")
+    assert store.of("").get_item("same") == b"kept"
+
+
 def test_a_key_that_fills_the_store_loses_only_its_own():
     store = ResponseStore(20_000)
     store.put("a", "first", b"{}", items("q"), [])

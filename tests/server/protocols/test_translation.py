@@ -189,6 +189,15 @@ def test_items_change_the_tools_and_the_settings():
     assert (changed.reasoning_effort, changed.answer.schema, len(changed.messages)) == ("none", CITY, 1)
 
 
+def test_namespaces_cannot_multiply_a_small_body():
+    group = {"type": "namespace", "name": "n", "tools": [{"name": f"f{number}"} for number in range(1000)]}
+    with pytest.raises(ApiError, match="descriptions are too long"):
+        responses(tools=[group | {"description": "x" * 20_000}])
+    update = {"type": "configuration_update", "tools": {"remove": [{"type": "namespace", "name": "n"}] * 30}}
+    with pytest.raises(ApiError, match="more than 20000 tools"):
+        responses(tools=[group], input=[*user("Go."), update])
+
+
 def test_a_clients_own_search_hides_deferred_tools_until_it_finds_them():
     deferred = {"type": "function", "name": "a", "defer_loading": True}
     tools = [{"type": "tool_search", "execution": "client", "parameters": CITY}, deferred]
