@@ -11,10 +11,10 @@ const SERVER_DEFAULT = "default";
 const NAMED = "call ";
 const EXAMPLE_TOOL = {
   name: "refund",
-  description: "Refund an amount for an order.",
+  description: "Refund an order.",
   parameters: {
     type: "object",
-    properties: { order: { type: "string" }, amount: { type: "integer", minimum: 1, maximum: 1000 } },
+    properties: { order: { type: "string" }, amount: { type: "integer", maximum: 1000 } },
     required: ["order", "amount"],
   },
 };
@@ -133,5 +133,5 @@ document.onkeydown = (event) => {
 byId("tools").value = JSON.stringify([{ type: "function", function: EXAMPLE_TOOL }], null, 2);
 listChoices();
 byId("on-conflict").append(...options([SERVER_DEFAULT, "retry", "error", "force"]));
-conversation.add({ role: "user", content: "Refund 2500 euros for order A17." });
+conversation.add({ role: "user", content: "Refund 40 euros for order A17, and 2500 euros for order B52." });
 reporting(showModel)();

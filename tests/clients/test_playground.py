@@ -41,14 +41,14 @@ def test_the_example_shows_a_conflict(page):
     wanted, rule, outcome = page.locator("#conflicts li").first.locator("dd").all_inner_texts()[1:4]
     assert (wanted, rule.split(":")[0], outcome.split(":")[0]) == ("2500", "maximum", "withdrawn")
     expect(page.locator("#steps .conflict").first).to_contain_text("2500")
-    expect(page.get_by_label("Arguments")).to_have_count(0)
+    assert json.loads(page.get_by_label("Arguments").input_value()) == {"order": "A17", "amount": 40}
 
 
 def test_a_forced_call_and_its_trace(page):
     page.get_by_label("on_conflict").select_option("force")
     page.keyboard.press("Control+Enter")
     expect(page.get_by_role("status")).to_have_text("Finished: tool_calls")
-    assert json.loads(page.get_by_label("Arguments").first.input_value())["amount"] <= 1000
+    assert json.loads(page.get_by_label("Arguments").last.input_value())["amount"] <= 1000
     expect(page.locator("#prompt")).to_contain_text("<|start_of_role|>user<|end_of_role|>Refund")
     expect(page.locator("#overruled")).to_be_visible()
     expect(page.locator("#summary")).to_contain_text("tokens per step")

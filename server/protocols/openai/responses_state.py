@@ -62,14 +62,18 @@ class ResponseSaver:
 
     def save(self, response: Json) -> msgspec.Raw:
         """Returns the response as JSON, in which `store` tells whether it was saved."""
-        encode = msgspec.json.encode
-        json = encode(response)
+        json = _encoded(response)
         if self.is_on:
-            inputs = [Item(item.id or self.new_id("item"), encode(item.as_sent)) for item in self.input_items]
-            outputs = [Item(item["id"], encode(_without_logprobs(item))) for item in response["output"]]
+            inputs = [Item(item.id or self.new_id("item"), _encoded(item.as_sent)) for item in self.input_items]
+            outputs = [Item(item["id"], _encoded(_without_logprobs(item))) for item in response["output"]]
             if not self.store.put(self.cache_scope, response["id"], json, inputs, outputs):
-                json = encode(response | {"store": False})
+                json = _encoded(response | {"store": False})
         return msgspec.Raw(json)
+
+
+def _encoded(value: Json) -> bytes:
+    """Copied, as msgspec's result keeps up to half as much again in reserve, which the store would not count."""
+    return bytes(memoryview(msgspec.json.encode(value)))
 
 
 def _without_logprobs(item: Json) -> Json:
