@@ -60,7 +60,7 @@ def schema_regex(schema: Any) -> str:
         for keyword, value in node.items():
             if keyword in ("properties", "$defs", "definitions"):
                 kept[keyword] = {name: widen(child) for name, child in value.items()}
-            elif keyword in ("anyOf", "oneOf", "allOf", "prefixItems"):
+            elif keyword in ("anyOf", "oneOf", "allOf"):
                 kept[keyword] = list(map(widen, value))
             elif keyword in ("items", "additionalProperties"):
                 kept[keyword] = widen(value)
@@ -77,8 +77,12 @@ def schema_regex(schema: Any) -> str:
 def _value_regex(node: dict[str, Any]) -> str | None:
     """None for a node that Outlines writes."""
     if "const" in node or "enum" in node:
-        return "|".join(dict.fromkeys(map(_spellings, [node["const"]] if "const" in node else node["enum"])))
-    if node.get("properties") or not node.keys().isdisjoint(("$ref", "anyOf", "oneOf", "allOf", "prefixItems")):
+        options = [node["const"]] if "const" in node else node["enum"]
+        return "|".join(dict.fromkeys(map(_spellings, options))) or _ANY
+    # Outlines joins the branches of `allOf` end to end, and takes `prefixItems` for the whole array.
+    if "prefixItems" in node or (len(node.get("allOf", ())) > 1 and not node.get("properties")):
+        return _ANY
+    if node.get("properties") or not node.keys().isdisjoint(("$ref", "anyOf", "oneOf", "allOf")):
         return None
     match node.get("type"):
         case "string":

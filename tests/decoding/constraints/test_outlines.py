@@ -23,6 +23,8 @@ from decoding.constraints.schema import Schema
         ({"type": "object", "properties": {}}, ["{}", '{"a": [1, {"b": null}], "c": "d"}']),
         ({"type": "object", "additionalProperties": {"type": "integer"}}, ['{"a": 1e3, "b": 2}']),
         ({"type": "array"}, ['[1e3, "a", {"b": [true]}]']),
+        ({"type": "array", "prefixItems": [{"type": "integer"}]}, ["[]", '[1, "a"]']),
+        ({"allOf": [{"type": "integer"}, {"minimum": 1}]}, ["2"]),
         ({"description": "anything"}, ['{"a": [1]}', "7"]),
     ],
 )
