@@ -21,7 +21,7 @@ _MAX_PARAMETERS = 250_000_000
 _LIMITS = {
     r".*vocab_size.*": VOCAB_SIZE,
     r".*_token_id": VOCAB_SIZE - 1,
-    r".*intermediate_size.*|.*ffn_(dim|hidden_size)|moe_hidden_size|n_inner|d_ff": 32,
+    r".*intermediate_size.*|.*ffn_(dim|hidden_size)|moe_hidden_size|n_inner|d_?ff": 32,
     r"num_(global_)?key_value_heads|linear_num_(key|value)_heads": 2,
     r"n_group|topk_group": 1,
     # Every token goes to both experts, or a rounding error could send it to another one.

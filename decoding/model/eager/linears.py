@@ -22,7 +22,12 @@ def pack_linear(linear: nn.Linear) -> nn.Module:
     return linear.float()
 
 
-class OneDnnLinear(nn.Module):
+class _PackedLinear(nn.Module):
+    # Some models cast a layer's input to `weight.dtype`.
+    weight = torch.empty(0, device="meta")
+
+
+class OneDnnLinear(_PackedLinear):
     """Multiplies in the weights' own type: bf16 on processors with instructions for it, or fp32."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
@@ -41,7 +46,7 @@ class OneDnnLinear(nn.Module):
         return y[:num_rows].float().view(*x.shape[:-1], y.shape[-1])
 
 
-class HalfLinear(nn.Module):
+class HalfLinear(_PackedLinear):
     """FBGEMM's kernel, which reads fp16 weights and multiplies in fp32.
 
     fp16 holds every bf16 value between 2**-17 and 65504 exactly, and smaller ones to within 2**-25.

@@ -33,8 +33,8 @@ def token_bytes(layers: list[LayerShape]) -> int:
 
 def least_token_bytes(outline: Any) -> int:
     """A lower bound on `token_bytes`, for a model without weights, which cannot be probed."""
-    projections = [module for name, module in outline.named_modules() if name.endswith((".k_proj", ".v_proj"))]
-    return sum(module.weight.shape[0] * module.weight.element_size() for module in projections)
+    weights = outline.get_decoder().named_parameters()
+    return sum(len(w) * w.element_size() for name, w in weights if name.endswith((".k_proj.weight", ".v_proj.weight")))
 
 
 def count_pages(pool_bytes: int, layers: list[LayerShape], page_size: int) -> int:

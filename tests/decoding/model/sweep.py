@@ -5,6 +5,7 @@ It fails if an architecture is accepted at start-up and then crashes or gives ot
 """
 
 import collections
+import gc
 import random
 import sys
 import tempfile
@@ -30,13 +31,10 @@ SWITCHES = {"use_sliding_window": True, "max_window_layers": 1, "sliding_window"
 FILLERS = {"head_dim": 32, "num_key_value_heads": 2, "n_routed_experts": 2, "num_experts_per_tok": 2}
 SETTINGS = {
     "dots1": {"n_shared_experts": 1},
-    "granitemoehybrid": {
-        "hidden_size": 64,
-        "num_attention_heads": 2,
-        "mamba_n_heads": 4,
-        "layer_types": ["mamba", "attention"] * 16,
-    },
+    "granitemoehybrid": {"mamba_n_heads": 4, "layer_types": ["mamba", "attention"] * 3},
 }
+# Far quicker than the default shape, but not every config takes it.
+SMALL = {"num_hidden_layers": 6, "hidden_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
 
 
 def small_model(model_type):
@@ -52,7 +50,16 @@ def small_model(model_type):
         keep_text_part(model)
         return model
 
-    return build_miniature(config_class(**switches | fillers | SETTINGS.get(model_type, {})), 10**9, build_outline)
+    def build(shape):
+        config = config_class(**switches | fillers | SETTINGS.get(model_type, {}) | shape)
+        model = build_miniature(config, 10**9, build_outline)
+        model(input_ids=torch.tensor([[5, 6]]))
+        return model
+
+    try:
+        return build({name: value for name, value in SMALL.items() if name in vars(default)})
+    except Exception:
+        return build({})
 
 
 def logprob_error(reference, model, vocabulary):
@@ -98,8 +105,9 @@ def main():
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     transformers.logging.disable_progress_bar()
     vocabulary = Vocabulary(AutoTokenizer.from_pretrained(GRANITE).backend_tokenizer, [0], VOCAB_SIZE)
+    gc.freeze()
     counts = collections.Counter()
-    for model_type in sys.argv[1:] or sorted(CAUSAL_TYPES | modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES):
+    for model_type in sys.argv[1:] or CAUSAL_TYPES | modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
         verdict, reason = judge(model_type, vocabulary)
         counts[verdict] += 1
         print(f"{model_type:30} {verdict:10}", " ".join(str(reason).split())[-150:], flush=True)
