@@ -39,13 +39,17 @@ def test_a_stream_has_the_whole_replys_content_logprobs_and_usage(babbler):
         assert {len(score["top_logprobs"]) for score in scores} == {2}
 
 
-def test_arguments_come_whole_unless_the_client_asks_for_fragments(babbler):
+def test_arguments_come_whole_unless_the_client_asks_for_fragments(granite):
+    note = tool("note", {"properties": {"text": {"type": "string"}}, "required": ["text"]})
+    text = "the roses by the north wall need water before noon, and the leeks behind the shed must be covered"
+    asked = {"messages": user(f"Note that {text}."), "tools": [note], "temperature": 0}
+
     def fragments(options):
-        deltas = [chunk["choices"][0]["delta"] for chunk in chunks(babbler, CALL | {"stream_options": options})]
+        deltas = [chunk["choices"][0]["delta"] for chunk in chunks(granite, CALL | asked | {"stream_options": options})]
         return [delta["tool_calls"][0]["function"]["arguments"] for delta in deltas if "tool_calls" in delta]
 
-    whole = babbler.post(CALL).json()["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"]
-    eager = fragments({"eager_tool_arguments": True})
+    eager = fragments({"eager_tool_arguments": True})  # first, or it would be drafted whole from the earlier reply
+    whole = granite.post(CALL | asked).json()["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"]
     assert fragments({}) == ["", whole]
     assert (len(eager) > 2, "".join(eager)) == (True, whole)
 
@@ -113,7 +117,7 @@ def test_a_reply_ends_at_the_context_limit_and_a_second_reads_the_cache(babbler)
         ({"tools": [tool("a" * 129)]}, "tools[0].function.name"),
         ({"tools": [tool("f", "city")], "tool_choice": "required"}, "tool_choice"),
         ({"max_tokens": -2}, "max_tokens"),
-        ({"tools": [NOTE, tool("f", {"properties": {"a": {"type": "fruit"}}})]}, "tools[1].function.parameters"),
+        ({"tools": [NOTE, tool("f", {"not": {}})], "tool_choice": tool("f")}, "tools[1].function.parameters"),
         ({"tool_choice": "required"}, "tool_choice"),
         ({"tools": [NOTE], "tool_choice": "note"}, "tool_choice"),
         ({"tools": [NOTE], "tool_choice": {"type": "function"}}, "tool_choice"),

@@ -52,7 +52,12 @@ def test_bad_input_is_refused(babbler, path, body, param):
 
 def test_the_trace_tells_how_each_token_came_about(granite):
     days = tool("get_forecast", {"properties": {"days": {"type": "integer", "maximum": 7}}, "required": ["days"]})
-    request = {"messages": user("Get the forecast for 9 days."), "tools": [days], "temperature": 0}
+    request = {
+        "messages": user("Get the forecast for 9 days."),
+        "tools": [days],
+        "temperature": 0,
+        "on_conflict": "force",
+    }
     plain, traced = granite.post(request).json(), granite.post(request | {"trace": True}).json()
     (choice,), (call,) = traced["choices"], plain["choices"][0]["message"]["tool_calls"]
     assert "trace" not in plain["choices"][0] and choice["logprobs"] is None
