@@ -6,7 +6,7 @@ from typing import Any
 
 from chat_templates.events import Conflict, Outcome
 from chat_templates.formats.arguments.as_json import write_json
-from chat_templates.formats.arguments.outline import Piece
+from chat_templates.formats.arguments.outline import Path, Piece
 from chat_templates.formats.arguments.syntax import Syntax
 from chat_templates.reply.check_error import ConflictError
 from chat_templates.reply.conflicts import steering
@@ -56,6 +56,7 @@ class Judge:
         self._outline = place.syntax.outline(text)
         self._is_final = is_final
         pieces, start = self._outline.pieces, place.span[0]
+        self._pieces = list(pieces)  # less the members that are left out
         # A number that ends at the span is in question too, and so is the key of a value that is.
         self._index = next((i for i, p in enumerate(pieces) if p.stop >= start or not p.is_complete), len(pieces))
         if self._index and pieces[self._index - 1].kind == "key":
@@ -79,7 +80,7 @@ class Judge:
         raise ConflictError(self._conflict(piece, Fault(violation.keyword, violation.message)), self._outline.value)
 
     def _replay(self) -> None:
-        pieces, (start, stop) = self._outline.pieces, self._place.span
+        pieces, (start, stop) = self._pieces, self._place.span
         has_value = False  # a value that reaches past the span's start has been written
         while self._index < len(pieces):
             piece = pieces[self._index]
@@ -153,7 +154,8 @@ class Judge:
         can_close = self._takes(Piece("close", parent, 0, 0, {}))
         if value.value is None or is_repeat or (conflict.tool is None and can_close):
             self._repair.reviews.append(lambda _: None if is_repeat else replace(conflict, outcome="dropped"))
-            self._index = last_index + 1
+            self._index -= 1
+            del self._pieces[self._index : last_index + 1]
             return True
         if name in written or not self._accepts(self._place.syntax.spell(key)[0]):
             raise self._error(conflict)
@@ -161,9 +163,9 @@ class Judge:
 
     def _is_optional_null(self, key: Piece) -> bool:
         """A model that writes null for a key which takes none, and need not be there, means to leave it out."""
-        if self._index == len(self._outline.pieces):
+        if self._index == len(self._pieces):
             raise _UndecidedError
-        value = self._outline.pieces[self._index]
+        value = self._pieces[self._index]
         if not value.is_complete and not value.literal.startswith('"'):
             raise _UndecidedError
         is_required = any(key.value in names for names in self._lookup.arguments(key.path[:-1], "required"))
@@ -171,7 +173,7 @@ class Judge:
 
     def _whole_value(self) -> tuple[int, Piece]:
         """The last piece of the current key's value."""
-        pieces = self._outline.pieces
+        pieces = self._pieces
         for index in range(self._index, len(pieces)):
             if pieces[index].kind == "junk":
                 raise self._conflict_at([pieces[index]])
@@ -198,9 +200,9 @@ class Judge:
         self._repair.is_steered = True
         return False
 
-    def _written_keys(self, path: tuple[str | int, ...]) -> list[str]:
-        members = steering.value_at(self._place.syntax.outline(self._repair.text + b" ").value, path)
-        return list(members) if isinstance(members, dict) else []
+    def _written_keys(self, path: Path) -> list[str]:
+        """Those of this object, before the current piece."""
+        return [p.value for p in self._pieces[: self._index - 1] if p.kind == "key" and p.path[:-1] == path]
 
     def _valid_spelling(self, piece: Piece) -> Piece | None:
         if piece.kind == "scalar" and self._lookup.fault(piece.path, piece.value):

@@ -41,7 +41,7 @@ def spellings(piece: Piece) -> Iterator[Piece]:
     if type(piece.value) in (int, float):
         number = Decimal(piece.literal)
         if abs(number.adjusted()) < _MAX_PLAIN_DIGITS:
-            literals += [str(int(number)), f"{number:f}"]
+            literals = [str(int(number)), *literals, f"{number:f}"]
         literals = [literal for literal in literals if Decimal(literal) == number]
     yield piece
     yield from (replace(piece, literal=literal) for literal in dict.fromkeys(literals) if literal != piece.literal)

@@ -30,7 +30,10 @@ def count_valid_calls(server, tool_choice, favoured_ids, seed):
     )
     assert reply.status_code == 200, reply.text
     message = reply.json()["choices"][0]["message"]
-    assert "<tool_call>" not in (message["content"] or "")
+    if tool_choice == "required":  # there is no text at all, in which a marker could turn up
+        assert not message["content"]
+    else:
+        assert "<tool_call>" not in (message["content"] or "")
     for function in (call["function"] for call in message.get("tool_calls", [])):
         jsonschema.validate(strict_json(function["arguments"]), schemas[function["name"]])
     return len(message.get("tool_calls", []))
@@ -51,7 +54,7 @@ def test_every_call_is_valid(babbler, vocabulary, tool_choice):
 @pytest.mark.parametrize("name", sorted(FORMATS.keys() - {"hermes"}))
 def test_every_call_is_valid_in_the_other_formats(random_model_folder, vocabulary, name):
     endings = ("\n", "</", "parameter", ">\n") if name == "qwen-xml" else ('"', "'", "]")
-    with serving(random_model_folder, "--call-format", name, OMP_NUM_THREADS="1") as server:
+    with serving(random_model_folder, "--call-format", name, "--on-conflict", "force", OMP_NUM_THREADS="1") as server:
         assert num_replies_with_calls(server, "required", [vocabulary.encode(text)[0] for text in endings]) >= 10
 
 

@@ -1,0 +1,309 @@
+"""The mask may decide how a call is spelled, but not what it says."""
+
+import functools
+import json
+import random
+from dataclasses import replace
+
+import pytest
+
+from chat_templates.events import CallArguments, CallStart, Text, TokenScore, TokenTrace
+from chat_templates.formats import FORMATS
+from chat_templates.prompt.template import ChatTemplate
+from chat_templates.reply.check_error import ConflictError
+from chat_templates.request import JsonAnswer, Message, PatternAnswer, Tool, ToolChoice, TurnRequest
+from tests.chat_templates.scripted import preparer_for, run_turn
+
+TEXT, INTEGER = {"type": "string"}, {"type": "integer"}
+SMALL = INTEGER | {"maximum": 1000}
+REGIONS = {"enum": ["eu-west-1", "us-east-1"]}
+HERMES = FORMATS["hermes"].forms[0]
+FORMS = [pytest.param(f.name, form, id=f"{f.name}-{i}") for f in FORMATS.values() for i, form in enumerate(f.forms)]
+REQUIRED = ToolChoice("required")
+
+
+@pytest.fixture(scope="module")
+def speaking(tokenizer, vocabulary):
+    @functools.cache
+    def speaking(name="hermes", grammar_engine="llguidance"):
+        return preparer_for(ChatTemplate(tokenizer, vocabulary, 8192, name), vocabulary, grammar_engine)
+
+    return speaking
+
+
+def holding(required=("v",), **properties):
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def asking(schema, **fields):
+    return TurnRequest((Message("user", "Go."),), (Tool("go", parameters=schema), Tool("get_time")), **fields)
+
+
+def answering(schema, **fields):
+    return TurnRequest((Message("user", "Go."),), answer=JsonAnswer(schema), **fields)
+
+
+def call(arguments, name="go"):
+    return HERMES.head(name) + arguments + HERMES.after_arguments[0]
+
+
+def calls_of(events):
+    starts = [event.name for event in events if isinstance(event, CallStart)]
+    return list(zip(starts, [json.loads(e.text) for e in events if isinstance(e, CallArguments)], strict=True))
+
+
+def text_of(events):
+    return "".join(event.text for event in events if isinstance(event, Text))
+
+
+def outcomes(events):
+    return [(conflict.path, conflict.keyword, conflict.outcome) for conflict in events[-1].conflicts]
+
+
+OTHER_MEANINGS = [
+    (SMALL, 2500, "maximum"),
+    (INTEGER | {"minimum": 100}, 5, "minimum"),
+    (INTEGER | {"minimum": 0}, -18, "minimum"),
+    (INTEGER, 2.5, "type"),
+    (INTEGER, "AB-12", "type"),
+    (TEXT | {"maxLength": 17}, "/srv/data/backups/2024/old.tar", "maxLength"),
+    (TEXT | {"minLength": 9}, "short", "minLength"),
+    (TEXT | {"format": "duration"}, "PT1.5S", "format"),
+    (REGIONS, "eu-west-3", "enum"),
+    ({"enum": ["O-", "O+"]}, "O", "enum"),
+    ({"const": "only"}, "other", "const"),
+    ({"type": "array", "items": INTEGER, "maxItems": 2}, [1, 2, 3], "maxItems"),
+    ({"type": "array", "items": INTEGER, "minItems": 2}, [1], "minItems"),
+    ({"type": "array", "items": INTEGER, "uniqueItems": True}, [1, 1], "uniqueItems"),
+    ({"type": "boolean"}, None, "type"),
+]
+
+
+@pytest.mark.parametrize(("schema", "wanted", "keyword"), OTHER_MEANINGS)
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_another_meaning_is_never_bent(speaking, schema, wanted, keyword, temperature):
+    request, own = asking(holding(v=schema)), HERMES.write([("go", {"v": wanted})])
+    events, prompts = run_turn(speaking(), request, own, "I cannot.", sampling={"temperature": temperature, "seed": 1})
+    assert (text_of(events), calls_of(events), events[-1].reason) == ("I cannot.", [], "stop")
+    assert (outcomes(events), events[-1].conflicts[0].wanted) == ([("/v", keyword, "withdrawn")], wanted)
+    assert own in prompts[1] and "The call was not run" in prompts[1]
+
+
+@pytest.mark.parametrize(("name", "form"), FORMS)
+def test_every_call_format_notices_and_respells(speaking, name, form):
+    request = asking(holding(v=REGIONS, n=SMALL, o=holding(v=SMALL)), tool_choice=REQUIRED, on_conflict="error")
+    for wanted in ({"v": "eu-west-3"}, {"v": "us-east-1", "n": 2500}, {"v": "us-east-1", "o": {"v": 2500}}):
+        with pytest.raises(ConflictError, match=r"wanted (\"eu-west-3\"|2500)"):
+            run_turn(speaking(name), request, form.write([("go", wanted)]))
+    with pytest.raises(ConflictError, match="no such tool"):
+        run_turn(speaking(name), request, form.write([("get_date", {})]))
+    valid = {"v": "eu-west-1", "n": 7}
+    texts = [form.write([pair]) for pair in [("Go", valid), ("go", valid | {"v": "EU_WEST_1"}), ("go", valid)]]
+    events, _ = run_turn(speaking(name), request, texts)
+    assert (calls_of(events), outcomes(events)) == (
+        [("go", valid)],
+        [("", "name", "respelled"), ("/v", "enum", "respelled")],
+    )
+
+
+@pytest.mark.parametrize(
+    ("schema", "wanted", "delivered", "is_listed"),
+    [
+        (REGIONS, '"EU West 1"', "eu-west-1", True),
+        (INTEGER, '"314"', 314, True),
+        (TEXT | {"pattern": "^[0-9]{5}$"}, "00501", "00501", False),
+        (TEXT | {"format": "uri"}, '"https://a.example/my ü"', "https://a.example/my%20%C3%BC", True),
+        (TEXT | {"format": "date-time"}, '"2027-03-14 10:00:00Z"', "2027-03-14T10:00:00Z", True),
+        ({"type": "boolean"}, "True", True, False),
+        (SMALL, "2500e-1", 250, False),
+        ({"type": "number"}, "+.5", 0.5, False),
+        (TEXT, '"a\nb \\d it\\\'s"', "a\nb \\d it's", False),
+        (TEXT, "'single'", "single", False),
+    ],
+)
+def test_the_same_meaning_is_respelled_without_a_second_turn(speaking, schema, wanted, delivered, is_listed):
+    texts = [call(f'{{"v": {text}, "n": 1}}') for text in (wanted, json.dumps(delivered))]
+    texts[1:1] = [texts[0].replace("a\nb", "a\\nb"), texts[0].replace("a\nb \\d", "a\\nb \\\\d")]
+    events, prompts = run_turn(speaking(), asking(holding(v=schema, n=INTEGER)), texts)
+    assert (calls_of(events), len(prompts)) == ([("go", {"v": delivered, "n": 1})], 1)
+    assert [(c.outcome, c.delivered) for c in events[-1].conflicts] == [("respelled", delivered)] * is_listed
+
+
+def test_a_spelling_that_fits_two_listed_values_is_a_conflict(speaking):
+    request = asking(holding(v={"enum": ["MB", "Mb"]}), on_conflict="error")
+    with pytest.raises(ConflictError, match="'enum' at /v"):
+        run_turn(speaking(), request, call('{"v": "mb"}'))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "delivered", "listed"),
+    [
+        ('{"v": 25}', {"v": 25, "city": "Oslo"}, [("/city", "required", "completed")]),
+        ('{"v": 25, "town": "Oslo"}', {"v": 25, "city": "Oslo"}, [("/town", "additionalProperties", "respelled")]),
+        ('{"v": 25, "City": "Oslo"}', {"v": 25, "city": "Oslo"}, [("/City", "properties", "respelled")]),
+        ('{"v": 25, "at": null, "city": "Oslo"}', {"v": 25, "city": "Oslo"}, [("/at", "type", "dropped")]),
+        ('{"v": 25, "v": 25, "city": "Oslo"}', {"v": 25, "city": "Oslo"}, []),
+        (
+            '{"v": 25, "at": "2027-03-14T10:00:00", "city": "Oslo"}',
+            {"v": 25, "at": "2027-03-14T10:00:00Z", "city": "Oslo"},
+            [("/at", "format", "completed")],
+        ),
+    ],
+)
+def test_the_mask_may_ask_for_what_is_missing(speaking, wanted, delivered, listed):
+    schema = holding(("v", "city"), v=INTEGER, city=TEXT, at=TEXT | {"format": "date-time"})
+    events, prompts = run_turn(speaking(), asking(schema), [call(wanted), call(json.dumps(delivered))])
+    assert (calls_of(events), outcomes(events), len(prompts)) == ([("go", delivered)], listed, 1)
+
+
+def test_a_strict_order_is_no_conflict(speaking):
+    request = replace(asking({}), tools=(Tool("go", parameters=holding("ab", a=INTEGER, b=INTEGER), is_strict=True),))
+    events, _ = run_turn(speaking(), request, [call('{"b": 2, "a": 1}'), call('{"a": 1, "b": 2}')])
+    assert (calls_of(events), outcomes(events)) == ([("go", {"a": 1, "b": 2})], [])
+
+
+@pytest.mark.parametrize("others", [{}, {"force": {"type": "boolean"}}])
+def test_an_invented_argument_never_vanishes(speaking, others):
+    texts = [call('{"v": "/a", "dry_run": true}'), call('{"v": "/a", "force": true}')]
+    events, _ = run_turn(speaking(), asking(holding(v=TEXT, **others)), texts, call('{"v": "/a"}'))
+    assert (calls_of(events), outcomes(events)) == ([], [("/dry_run", "additionalProperties", "withdrawn")])
+    assert text_of(events).startswith("The call to go was not made. dry_run: ")
+
+
+def test_a_retry_may_correct_a_call_but_not_cut_it_short(speaking):
+    request = asking(holding(v=TEXT | {"maxLength": 10}), tool_choice=REQUIRED)
+    events, prompts = run_turn(speaking(), request, call('{"v": "New York City"}'), call('{"v": "NYC"}'))
+    (conflict,) = events[-1].conflicts
+    assert (calls_of(events), conflict.outcome, conflict.delivered) == ([("go", {"v": "NYC"})], "corrected", "NYC")
+    assert events[-1].num_tokens > 2 * 18 and events[-1].num_added_prompt_tokens > 40 and len(prompts) == 2
+    with pytest.raises(
+        ConflictError, match=r"'go' failed its schema's 'maxLength' at /v.*wanted \"/srv/data/old\""
+    ) as raised:
+        run_turn(speaking(), request, call('{"v": "/srv/data/old"}'), call('{"v": "/srv/data"}'))
+    assert (raised.value.code, [c.outcome for c in raised.value.conflicts]) == ("tool_call_failed", ["failed"])
+
+
+def test_retries_are_bounded_and_count_against_the_token_limit(speaking):
+    request, attempts = asking(holding(v=SMALL)), [call(f'{{"v": {n}}}') for n in range(2001, 2009)]
+    events, prompts = run_turn(speaking(), request, *attempts)
+    assert (len(prompts), len(events[-1].conflicts), calls_of(events)) == (3, 3, [])
+    for max_tokens in range(14, 48, 3):
+        events, _ = run_turn(speaking(), request, *attempts, max_tokens=max_tokens)
+        assert events[-1].num_tokens <= max_tokens and events[-1].reason == "length" and not calls_of(events)
+
+
+def test_what_has_gone_out_is_not_repeated(speaking):
+    first, wrong, right = (call(f'{{"v": {n}}}') for n in (1, 2500, 900))
+    events, _ = run_turn(speaking(), asking(holding(v=SMALL)), f"Sure.{first}\n{wrong}", f"Sure.{first}\n{right}")
+    assert (text_of(events), calls_of(events)) == ("Sure.", [("go", {"v": 1}), ("go", {"v": 900})])
+    assert (events[-1].reason, outcomes(events)) == ("calls", [("/v", "maximum", "corrected")])
+
+
+def test_force_and_patterns_let_the_mask_decide(speaking):
+    texts = [call('{"v": "CHF"}'), call('{"v": "CNY"}')]
+    events, _ = run_turn(speaking(), asking(holding(v={"enum": ["USD", "CNY"]}), on_conflict="force"), texts)
+    assert (calls_of(events), outcomes(events)) == ([("go", {"v": "CNY"})], [])
+    request = replace(answering({}), answer=PatternAnswer("choice", ("yes", "no")))
+    assert text_of(run_turn(speaking(), request, ["never", "no"])[0]) == "no"
+
+
+def test_a_tool_that_the_client_chose_is_no_conflict(speaking):
+    request = asking(holding(v=INTEGER), tool_choice=ToolChoice("required", ("go",), is_parallel=False))
+    events, _ = run_turn(speaking(), request, [call("{}", "get_time"), call('{"v": 1}')])
+    assert (calls_of(events), outcomes(events)) == ([("go", {"v": 1})], [])
+
+
+def test_an_indented_answer_takes_no_probe_and_ends_its_numbers(speaking):
+    value = {"v": [1, 25], "o": {"name": "Ada"}}
+    schema = holding("vo", v={"type": "array", "items": INTEGER}, o=holding((), name=TEXT, age=INTEGER))
+    plain, indented = json.dumps(value), json.dumps(value, indent=2)
+    cuts = [at for at in range(len(plain)) if plain[at] in ",{[]}"]
+    # From any point of the plain text, the model would rather go on with indentation.
+    texts = [
+        plain[:at] + indented[[i for i, c in enumerate(indented) if c in ",{[]}"][n] - (plain[at] in "]}") * 3 :]
+        for n, at in enumerate(cuts)
+    ]
+    events, _ = run_turn(speaking(), answering(schema), [*texts, plain])
+    assert (json.loads(text_of(events)), outcomes(events)) == (value, [])
+
+
+def test_an_answer_drops_an_extra_key_and_invents_none(speaking):
+    schema = holding(v=INTEGER, age=INTEGER)
+    events, _ = run_turn(speaking(), answering(schema), '{"v": 1, "notes": {"a": [1]}}')
+    assert (text_of(events), outcomes(events)) == ('{"v": 1}', [("/notes", "additionalProperties", "dropped")])
+
+
+@pytest.mark.parametrize(("schema", "wanted"), [(SMALL, "2500"), (REGIONS, '"eu-west-3"'), ({"enum": [4, 5]}, "48")])
+def test_a_bare_answer_is_never_bent(speaking, schema, wanted):
+    with pytest.raises(ConflictError, match=f"wanted {wanted}") as raised:
+        run_turn(speaking(), answering(schema), wanted)
+    assert raised.value.code == "json_validate_failed"
+
+
+@pytest.mark.parametrize("is_call", [False, True])
+def test_a_stream_sends_no_value_that_may_be_taken_back(speaking, is_call):
+    schema = holding(note=TEXT, n=INTEGER, v=REGIONS)
+    request = asking(schema, streams_arguments=True) if is_call else answering(schema)
+    opening = '{"note": "é, live text", "n": 5'
+    wrong, right = ((call if is_call else str)(f'{opening}, "v": "{v}"}}') for v in ("eu-west-3", "us-east-1"))
+    sent = []
+    with pytest.raises(ConflictError):
+        run_turn(speaking(), request, wrong, events=sent)
+    pieces = [event.text for event in sent if isinstance(event, Text | CallArguments)]
+    assert "".join(pieces) == opening and len(pieces) > 3
+
+    events, _ = run_turn(speaking(), request, wrong, right)
+    value = calls_of(events)[0][1] if is_call else json.loads(text_of(events))
+    assert (value, outcomes(events)) == (
+        {"note": "é, live text", "n": 5, "v": "us-east-1"},
+        [("/v", "enum", "corrected")],
+    )
+
+
+def test_logprobs_and_the_trace_follow_the_delivered_text(speaking):
+    texts = [call('{"v": "EU_WEST_1"}'), call('{"v": "eu-west-1"}')]
+    events, _ = run_turn(
+        speaking(), asking(holding(v=REGIONS)), texts, sampling={"num_top_logprobs": 0}, is_traced=True
+    )
+    for kind in (TokenScore, TokenTrace):
+        assert b"".join(event.token for event in events if isinstance(event, kind)).decode() == texts[1]
+    (mark,) = [event for event in events if isinstance(event, TokenTrace) and event.kind == "conflict"]
+    assert b"EU_WEST_1" in mark.wanted
+
+
+@pytest.mark.slow
+def test_outlines_notices_and_respells_too(speaking):
+    request = answering(holding("vn", v=REGIONS, n=SMALL), on_conflict="error")
+    preparer = speaking(grammar_engine="outlines")
+    events, _ = run_turn(preparer, request, ['{"v": "EU_WEST_1", "n": 1}', '{"v": "eu-west-1", "n": 1}'])
+    assert text_of(events) == '{"v": "eu-west-1", "n": 1}'
+    for wanted in ('{"v": "eu-west-3", "n": 1}', '{"v": "eu-west-1", "n": 2500}'):
+        with pytest.raises(ConflictError):
+            run_turn(preparer, request, wanted)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_random_calls_arrive_as_they_were_meant_or_not_at_all(speaking, name):
+    rng, form, num_delivered = random.Random(name), FORMATS[name].forms[0], 0
+    schemas = [
+        SMALL,
+        REGIONS,
+        TEXT | {"maxLength": 4},
+        {"type": "array", "items": SMALL, "maxItems": 2},
+        holding(v=SMALL),
+    ]
+    values = [[7, 1000, 1001, 25000], ["eu-west-1", "us-east-1", "us-east-12"], ["é", "abcd", "abcde"]]
+    values += [[[], [1, 20], [1, 2, 3], [5000]], [{"v": 3}, {"v": 3000}, {"v": 3, "w": True}]]
+    request = asking(
+        holding((), **{f"k{i}": s for i, s in enumerate(schemas)}), tool_choice=REQUIRED, on_conflict="error"
+    )
+    for _ in range(12):
+        wanted = {f"k{i}": rng.choice(values[i]) for i in rng.sample(range(len(values)), rng.randint(1, 2))}
+        try:
+            events, _ = run_turn(speaking(name), request, form.write([("go", wanted)]))
+        except ConflictError as error:
+            assert error.conflict.keyword in ("maximum", "enum", "maxLength", "maxItems", "additionalProperties")
+        else:
+            num_delivered += 1
+            assert (calls_of(events), outcomes(events)) == ([("go", wanted)], [])
+    assert 0 < num_delivered < 12
