@@ -13,14 +13,20 @@ BASE = {"messages": user("Go."), "max_tokens": 80}
 CHOICES = ["yes", "yes, but", 'a "b" | (c)*', "né\n", "<tool_call>"]
 ORDER = {
     "type": "object",
-    "properties": {"size": {"enum": ["S", "M"]}, "count": {"type": "integer"}, "gift": {"type": "boolean"}},
+    "properties": {
+        "size": {"enum": ["S", "M"]},
+        "count": {"type": "integer", "minimum": 1, "maximum": 99},
+        "gift": {"type": "boolean"},
+    },
     "required": ["size", "count"],
 }
 
 
 @pytest.fixture(scope="module")
 def outlines(random_model_folder):
-    with serving(random_model_folder, "--grammar-engine", "outlines", OMP_NUM_THREADS="1") as server:
+    with serving(
+        random_model_folder, "--grammar-engine", "outlines", "--on-conflict", "force", OMP_NUM_THREADS="1"
+    ) as server:
         yield server
 
 
@@ -60,7 +66,7 @@ def test_the_engines_give_the_same_reply_where_their_languages_are_the_same(babb
 
 def test_the_check_covers_what_outlines_skips(outlines):
     schema = {"type": "object", "properties": {"a": {"enum": [1, 2, 3], "not": {"enum": [1, 3]}}}, "required": ["a"]}
-    assert set(texts(outlines, guided_json=schema)) == {'{"a": 2}'}
+    assert {strict_json(text)["a"] for text in texts(outlines, guided_json=schema)} == {2}
 
 
 @pytest.mark.parametrize("grammar", ['root ::= "(" root ")" | "x"', 'start: "(" start ")" | "x"'], ids=["GBNF", "Lark"])
