@@ -27,6 +27,8 @@ class Segment:
     page_ids: Sequence[int]  # covers at least start + len(token_ids) positions
     # Of recurrent layers, after `start` tokens. The runner moves it on in place; the engine only copies it.
     state: dict[str, Any] = field(default_factory=dict)
+    # If set, the one token is not known yet: it is the pick of this sample point of the step in flight.
+    pending_pick: int | None = None
 
 
 @dataclass(slots=True)
@@ -66,6 +68,11 @@ class Picks(Protocol):
     def __getitem__(self, index: int, /) -> Pick: ...
 
 
+class StepResult(NamedTuple):
+    picks: Picks
+    device_s: float
+
+
 class Runner(Protocol):
     """What the engine needs of a model."""
 
@@ -79,5 +86,16 @@ class Runner(Protocol):
     def max_states(self) -> int | None:
         """How many recurrent states there is memory for, running and kept. None without recurrent layers."""
 
-    def run(self, batch: Batch) -> Picks:
-        """Compute the batch. Each layer stores all segments' keys and values before any segment reads."""
+    @property
+    def max_steps_in_flight(self) -> int:
+        """2 if the host is free while a step runs, and otherwise 1."""
+
+    def submit(self, batch: Batch) -> None:
+        """Queue a step. Each layer stores all segments' keys and values before any segment reads.
+
+        Steps run strictly in order. So a step may read pages that the one in flight has yet to fill, and pages that
+        the one in flight still uses may be handed to it.
+        """
+
+    def collect(self) -> StepResult:
+        """Wait for the oldest step. If this or `submit` raises, all steps in flight are over and lost."""

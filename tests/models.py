@@ -53,9 +53,10 @@ def make_engine(model, vocabulary, pool_bytes=2**23, **settings):
 
 
 def steady_engine(*arguments):
-    """Its drafts do not depend on how long its steps take."""
+    """Its drafts do not depend on how long its steps take, and its steps overlap if the runner lets them."""
     engine = Engine(*arguments)
     engine.cost.fixed_in_tokens, engine.cost.record = 128, lambda *_: None
+    engine.overlap.host_share = lambda _: 2.0
     return engine
 
 
@@ -63,21 +64,27 @@ def run_jobs(engine, jobs):
     """Each job's outputs, added up to one."""
     for job_id, job in enumerate(jobs):
         engine.add(job_id, job)
-    results = [Output(job_id) for job_id in range(len(jobs))]
+    outputs = [[] for _ in jobs]
     while engine.has_work:
-        for new in engine.step():
-            old = results[new.job_id]
-            assert old.finish_reason is None and old.error is None
-            results[new.job_id] = Output(
-                new.job_id,
-                old.token_ids + new.token_ids,
-                old.logprobs + new.logprobs,
-                new.num_cached_tokens,
-                new.finish_reason,
-                new.error,
-                wanted_ids=old.wanted_ids | {len(old.token_ids) + at: i for at, i in new.wanted_ids.items()},
-            )
-    return results
+        for output in engine.step():
+            outputs[output.job_id].append(output)
+    return [joined(job_id, each) for job_id, each in enumerate(outputs)]
+
+
+def joined(job_id, outputs):
+    whole = Output(job_id)
+    for new in outputs:
+        assert whole.finish_reason is None and whole.error is None
+        whole = Output(
+            job_id,
+            whole.token_ids + new.token_ids,
+            whole.logprobs + new.logprobs,
+            new.num_cached_tokens,
+            new.finish_reason,
+            new.error,
+            wanted_ids=whole.wanted_ids | {len(whole.token_ids) + at: i for at, i in new.wanted_ids.items()},
+        )
+    return whole
 
 
 def assert_same_outputs(results, plain_results):

@@ -100,7 +100,7 @@ def measure(scale: Scale, device: torch.device) -> Iterator[Row]:
     model, started = random_model(config, scale.dtype, device), time.perf_counter()
     settings = GpuSettings(_MAX_LENGTH, scale.context_tokens, scale.num_clients, pool_bytes=scale.pool_bytes)
     runner = start_runner(model, vocabulary.num_tokens, settings)
-    num_graphs = len(runner.work.graphs.by_shape) if runner.work else 0
+    num_graphs = len(runner.work.graphs.by_shape)
     yield Row("start-up", f"{time.perf_counter() - started:.1f} s, {num_graphs} CUDA graphs")
     gc.freeze()  # as the server does
 
@@ -141,7 +141,8 @@ def _step_seconds(
     times = []
     for _ in range(num_repeats):
         started = time.perf_counter()
-        picks = runner.run(batch)
+        runner.submit(batch)
+        picks = runner.collect().picks
         for index in range(num_points):
             picks[index]  # raises if the logits are not numbers
         times.append(time.perf_counter() - started)

@@ -1,6 +1,7 @@
 """Makes a model with random weights write given replies, while every step does all of its real work."""
 
 import time
+from collections import deque
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 from benchmarks.workloads.catalogs import Exchange
 from chat_templates.grammar.turn import GrammarCompiler
 from chat_templates.prompt.template import ChatTemplate
-from decoding.batch import Batch, Pick, Picks, Runner
+from decoding.batch import Batch, Pick, Picks, Runner, StepResult
 from decoding.constraints.constraint import Constraint
 from decoding.constraints.llguidance_engine.writer import GuidanceWriter
 from decoding.engine.engine import Engine
@@ -57,9 +58,16 @@ class ReplayRunner:
         self._runner = runner
         self._recordings = recordings
         self.page_size, self.num_pages, self.max_states = runner.page_size, runner.num_pages, runner.max_states
+        self.max_steps_in_flight = runner.max_steps_in_flight
+        self._in_flight: deque[Batch] = deque()
 
-    def run(self, batch: Batch) -> Picks:
-        return _ReplayedPicks(self._runner.run(batch), batch, self._recordings)
+    def submit(self, batch: Batch) -> None:
+        self._runner.submit(batch)
+        self._in_flight.append(batch)
+
+    def collect(self) -> StepResult:
+        picks, device_s = self._runner.collect()
+        return StepResult(_ReplayedPicks(picks, self._in_flight.popleft(), self._recordings), device_s)
 
 
 class _ReplayedPicks:

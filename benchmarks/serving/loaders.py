@@ -10,7 +10,7 @@ import torch
 from transformers import AutoConfig
 
 from benchmarks.serving.counters import DeviceCounters
-from benchmarks.serving.runner import ScriptedRunner, SimulatedWork, TimedWork
+from benchmarks.serving.runner import ScriptedRunner, SimulatedWork
 from benchmarks.serving.script import ScriptedModel, Scripts
 from decoding.model.gpu.host.sampler_inputs import SamplerBuffers
 from decoding.model.gpu.host.shapes import StepLimits
@@ -34,7 +34,8 @@ class SimulatedLoader(ModelLoader):
         max_length = AutoConfig.from_pretrained(self._settings.name).max_position_embeddings
         limits, cpu = StepLimits(num_tokens, max_length, max_step_tokens, max_num_seqs), torch.device("cpu")
         work: Any = SimulatedWork()
-        runner = GpuRunner(StepInputs(limits, cpu), SamplerBuffers(limits, cpu), work, _H100_PAGES)
+        sampler_buffers = [SamplerBuffers(limits, cpu) for _ in range(GpuRunner.max_steps_in_flight)]
+        runner = GpuRunner(StepInputs(limits, cpu), sampler_buffers, work, _H100_PAGES)
         return LoadedRunner(_scripted(runner, self._settings), max_num_seqs, max_step_tokens, "a simulated H100")
 
 
@@ -49,7 +50,6 @@ class ReplayLoader(ModelLoader):
     def load_runner(self, num_tokens: int) -> LoadedRunner:
         loaded = super().load_runner(num_tokens)
         runner: Any = loaded.runner
-        runner.work = TimedWork(runner.work)
         return loaded._replace(runner=_scripted(runner, self._settings))
 
 

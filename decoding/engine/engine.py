@@ -3,14 +3,16 @@
 import contextlib
 import logging
 import time
+from collections import deque
 from dataclasses import dataclass, replace
 
-from decoding.batch import Batch, DeviceLostError, Runner
+from decoding.batch import Batch, DeviceLostError, Picks, Runner
 from decoding.constraints.constraint import GrammarError
 from decoding.engine.drafts.drafter import MAX_DRAFT_TOKENS, DraftPoint, draft
 from decoding.engine.drafts.ngram_guesser import NgramGuesser
 from decoding.engine.drafts.ngram_tables import NgramTables
 from decoding.engine.drafts.step_cost import StepCost
+from decoding.engine.overlap import Overlap
 from decoding.engine.pages import PagePool
 from decoding.engine.scheduler import Scheduler
 from decoding.engine.sequence import Sequence
@@ -21,6 +23,9 @@ from decoding.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
+# While steps overlap, a draft costs its sequence the next step. Below this hit rate, it is chained instead.
+_MIN_HIT_RATE = 0.45
+
 
 @dataclass(frozen=True)
 class EngineSettings:
@@ -28,6 +33,13 @@ class EngineSettings:
     max_step_tokens: int = 256
     uses_drafts: bool = True
     caches_prefixes: bool = True
+
+
+@dataclass(slots=True)
+class _StepInFlight:
+    sequence_steps: list[SequenceStep]
+    num_rows: int
+    host_s: float
 
 
 class Engine:
@@ -47,16 +59,19 @@ class Engine:
         self.max_length = runner.num_pages * runner.page_size
         self._tables = NgramTables(vocabulary)
         self.cost = StepCost()
+        self.overlap = Overlap()
+        self._max_running = max_running
+        self._in_flight: deque[_StepInFlight] = deque()
+        self._learners: list[NgramGuesser] = []
         self._sequences: dict[int, Sequence] = {}
         self._guessers: dict[int, NgramGuesser] = {}
         self._outputs: list[Output] = []
 
     @property
     def has_work(self) -> bool:
-        return bool(self._sequences or self._outputs)
+        return bool(self._sequences or self._outputs or self._in_flight)
 
     def stats(self) -> EngineStats:
-        """May be called from any thread. It takes no lock, so the figures can be a step apart."""
         scheduler, usage = self.scheduler, 1 - self.pool.num_available / self.pool.num_pages
         num_running, num_waiting = len(scheduler.running), len(scheduler.waiting)
         return EngineStats(num_running, num_waiting, usage, scheduler.num_preemptions, replace(self.counts))
@@ -79,69 +94,137 @@ class Engine:
             self.scheduler.remove(sequence)
 
     def step(self) -> list[Output]:
-        started = time.perf_counter()
-        if sequence_steps := self._plan():
-            self._run(sequence_steps, started)
+        """Submit the steps that can be planned, and wait for the oldest. One may still be in flight afterwards."""
+        while len(self._in_flight) < self._runner.max_steps_in_flight and self._submit():
+            pass
+        if self._in_flight:
+            self._collect()
         outputs, self._outputs = self._outputs, []
         return outputs
 
+    def _submit(self) -> bool:
+        started = time.perf_counter()
+        if not (sequence_steps := self._plan()):
+            return False
+        batch, num_rows = Batch([], []), 0
+        for sequence_step in sequence_steps:
+            num_rows += sequence_step.add_to(batch, num_rows)
+        self._in_flight.append(_StepInFlight(sequence_steps, num_rows, time.perf_counter() - started))
+        try:
+            self._runner.submit(batch)
+        except Exception as error:
+            self._recover(error)
+            return False
+        return True
+
     def _plan(self) -> list[SequenceStep]:
-        planned = self.scheduler.schedule()
-        spare_tokens = self.settings.max_step_tokens - sum(stop - s.num_computed for s, stop in planned)
-        sequence_steps = []
+        num_sequences = min(len(self._sequences), self._max_running)
+        can_overlap = self._runner.max_steps_in_flight > 1
+        is_overlapping = can_overlap and self.overlap.is_wanted(num_sequences)
+        sequence_steps: list[SequenceStep] = []
+        max_num_seqs = num_sequences
+        if self._in_flight:
+            if not (is_overlapping and self.scheduler.can_plan_ahead()):
+                return []
+            picking = [each for each in self._in_flight[-1].sequence_steps if each.points and self._is_open(each)]
+            sequence_steps = [each.chained() for each in picking if self._should_chain(each)]
+            if not self.overlap.pays(num_sequences, len(picking) - len(sequence_steps)):
+                return []
+        elif is_overlapping:
+            max_num_seqs = self.overlap.batch_size(num_sequences)
+        planned = self.scheduler.schedule(max_num_seqs, len(sequence_steps))
+        spare_tokens = self.settings.max_step_tokens - len(sequence_steps)
+        spare_tokens -= sum(stop - sequence.num_computed for sequence, stop in planned)
+        step_cost = self.cost.fixed_in_tokens / max(len(sequence_steps) + len(planned), 1)
         for index, (sequence, stop) in enumerate(planned):
             points: list[DraftPoint] = []
             drafted_ids: list[int] = []
             if stop == len(sequence.token_ids):
                 fair_share = 2 * spare_tokens // (len(planned) - index + 1)
-                points, drafted_ids = self._draft(sequence, fair_share, self.cost.fixed_in_tokens / len(planned))
+                points, drafted_ids = self._draft(sequence, fair_share, step_cost, is_overlapping)
                 spare_tokens -= len(drafted_ids)
                 self.counts.drafted_tokens += len(drafted_ids)
-            sequence_steps.append(SequenceStep(sequence, stop, points, drafted_ids))
+            # After a refused pick the last token is computed again, which must not happen in a published page.
+            skips_first_mask = is_overlapping and not sequence.was_refused and stop % self.pool.page_size > 0
+            sequence_steps.append(SequenceStep(sequence, stop, points, drafted_ids, skips_first_mask))
         return sequence_steps
 
-    def _draft(self, sequence: Sequence, max_tokens: int, step_cost: float) -> tuple[list[DraftPoint], list[int]]:
+    def _should_chain(self, sequence_step: SequenceStep) -> bool:
+        sequence = sequence_step.sequence
+        guesser = self._guessers.get(sequence.job_id)
+        # Where the grammar forces tokens, most chained steps would be void.
+        is_hard_to_guess = guesser.hit_rate < _MIN_HIT_RATE if guesser else sequence.matcher is None
+        has_room = self.pool.capacity(sequence.table) > sequence_step.stop
+        return is_hard_to_guess and has_room and sequence_step.can_be_chained
+
+    def _draft(
+        self, sequence: Sequence, max_tokens: int, step_cost: float, is_overlapping: bool
+    ) -> tuple[list[DraftPoint], list[int]]:
         length = len(sequence.token_ids)
         # A wrong draft could not be taken out of a recurrent state again.
         if self.settings.uses_drafts and self._runner.max_states is None:
-            if sequence.job_id not in self._guessers:
-                self._guessers[sequence.job_id] = NgramGuesser(self._tables, sequence)
+            if (guesser := self._guessers.get(sequence.job_id)) is None:
+                guesser = self._guessers[sequence.job_id] = NgramGuesser(self._tables, sequence)
             max_tokens = min(max_tokens, MAX_DRAFT_TOKENS, self.pool.capacity(sequence.table) - length)
+            if is_overlapping and guesser.hit_rate < _MIN_HIT_RATE:
+                max_tokens = 0
             # A grammar that fails down a guessed path need not fail on the path that the model takes.
             with contextlib.suppress(GrammarError):
-                return draft(sequence, self._guessers[sequence.job_id], max_tokens, step_cost)
+                return draft(sequence, guesser, max_tokens, step_cost)
         return [DraftPoint(length, sequence.matcher)], []
 
-    def _run(self, sequence_steps: list[SequenceStep], started: float) -> None:
-        batch, num_rows = Batch([], []), 0
-        for sequence_step in sequence_steps:
-            num_rows += sequence_step.add_to(batch, num_rows)
+    def _collect(self) -> None:
+        step, started = self._in_flight[0], time.perf_counter()
+        while self._learners:
+            self._learners.pop().learn()
+        step.host_s += time.perf_counter() - started
         try:
-            picks = self._runner.run(batch)
-        except DeviceLostError:
-            raise
+            picks, device_s = self._runner.collect()
         except Exception as error:
-            self.pool.clear_cache()  # the prefix cache lists pages that this step failed to fill
-            if len(sequence_steps) == 1:
-                self._fail(sequence_steps[0].sequence.job_id, error)
-            else:
-                self.scheduler.isolate([sequence_step.sequence for sequence_step in sequence_steps])
+            self._recover(error)
             return
-        for sequence_step in sequence_steps:
-            sequence = sequence_step.sequence
-            try:
-                output = sequence_step.verify(picks, self._guessers.get(sequence.job_id))
-            except Exception as error:
-                self._fail(sequence.job_id, error)
-            else:
-                self.counts.accepted_tokens += sequence.num_computed - sequence_step.stop
-                self.pool.publish(sequence.table, sequence.token_ids, sequence.num_computed)
-                if sequence.num_computed in self.scheduler.snapshot_positions(sequence):
-                    self.pool.take_snapshot(sequence.table)
-                self._deliver(output)
-        self.cost.record(num_rows, time.perf_counter() - started)
+        started = time.perf_counter()
+        self._in_flight.popleft()
+        for sequence_step in filter(self._is_open, step.sequence_steps):
+            self._verify(sequence_step, picks)
+        step.host_s += time.perf_counter() - started
+        self.cost.record(step.num_rows, step.host_s + device_s)
+        self.overlap.record(len(step.sequence_steps), step.host_s, device_s)
         self.counts.steps += 1
-        self.counts.computed_tokens += num_rows
+        self.counts.computed_tokens += step.num_rows
+
+    def _verify(self, sequence_step: SequenceStep, picks: Picks) -> None:
+        sequence = sequence_step.sequence
+        if guesser := self._guessers.get(sequence.job_id):
+            self._learners.append(guesser)
+        try:
+            output = sequence_step.verify(picks, guesser)
+        except Exception as error:
+            self._fail(sequence.job_id, error)
+            return
+        if sequence_step.points:
+            self.counts.accepted_tokens += max(sequence.num_computed - sequence_step.stop, 0)
+            self.pool.publish(sequence.table, sequence.token_ids, sequence.num_computed)
+        if sequence.num_computed in self.scheduler.snapshot_positions(sequence):
+            self.pool.take_snapshot(sequence.table)
+        self._deliver(output)
+
+    def _recover(self, error: Exception) -> None:
+        """The steps in flight are lost. Their sequences are computed again one by one, to find the cause."""
+        if isinstance(error, DeviceLostError):
+            raise error
+        self.pool.clear_cache()  # the prefix cache lists pages that those steps failed to fill
+        lost = {each.sequence: None for step in self._in_flight for each in step.sequence_steps if self._is_open(each)}
+        is_alone = len({each.sequence for step in self._in_flight for each in step.sequence_steps}) == 1
+        self._in_flight.clear()
+        if lost and is_alone:
+            self._fail(next(iter(lost)).job_id, error)
+        else:
+            self.scheduler.isolate(list(lost))
+
+    def _is_open(self, sequence_step: SequenceStep) -> bool:
+        """False if its job has ended or was cancelled while the step was in flight."""
+        return self._sequences.get(sequence_step.sequence.job_id) is sequence_step.sequence
 
     def _deliver(self, output: Output | None) -> None:
         if output is not None:

@@ -46,22 +46,28 @@ class Scheduler:
         else:
             self.waiting.remove(sequence)
 
-    def schedule(self) -> list[tuple[Sequence, int]]:
+    def can_plan_ahead(self) -> bool:
+        """Whether a step can be scheduled while another is in flight. Preemption and isolation wait for that one."""
+        return not self._isolated and all(map(self._reserve, self.running))
+
+    def schedule(self, max_num_seqs: int, num_tokens_taken: int = 0) -> list[tuple[Sequence, int]]:
         """Each sequence of the next step, with the position up to which its known tokens are computed."""
         self._make_room()
-        budget = self._max_step_tokens
+        budget = self._max_step_tokens - num_tokens_taken
         planned: list[tuple[Sequence, int]] = []
         # Fewest tokens first, so that a long prefill does not stall the sequences that decode.
-        queue = deque(sorted(self.running, key=lambda s: s.num_needed - s.num_computed))
+        ready = [s for s in self.running if not s.num_steps_in_flight and s.num_needed > s.num_computed]
+        queue = deque(sorted(ready, key=lambda s: s.num_needed - s.num_computed))
         self._isolated = {s: length for s, length in self._isolated.items() if len(s.token_ids) == length}
         if self._isolated:
             queue = deque(s for s in queue if s in self._isolated)
         while (
             budget
+            and len(planned) < max_num_seqs
             and not (planned and self._isolated)
             and (sequence := queue.popleft() if queue else self._admit(planned))
         ):
-            stop = self._stop(sequence, budget, is_first=not planned, is_last=not queue)
+            stop = self._stop(sequence, budget, is_first=budget == self._max_step_tokens, is_last=not queue)
             budget -= stop - sequence.num_computed
             planned.append((sequence, stop))
             # Published before they are computed, so that requests which arrive together share one prefill.
@@ -113,7 +119,7 @@ class Scheduler:
 
     def _preempt(self, sequence: Sequence) -> None:
         self.remove(sequence)
-        sequence.table, sequence.num_computed = PageTable(), 0
+        sequence.table, sequence.num_computed, sequence.num_steps_in_flight = PageTable(), 0, 0
         self.waiting.appendleft(sequence)
         self.num_preemptions += 1
 

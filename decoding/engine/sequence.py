@@ -38,7 +38,9 @@ class Sequence:
         self.token_ids = job.prompt_ids + job.reply_ids
         self.num_prompt_tokens = len(job.prompt_ids)
         self.max_length = self.num_prompt_tokens + job.max_tokens
-        self.num_computed = 0  # tokens whose keys and values are in the KV cache
+        self.num_computed = 0  # tokens whose keys and values are in the KV cache, or in a step in flight
+        self.num_steps_in_flight = 0  # that pick tokens
+        self.was_refused = False  # a pick that was made without its mask has turned out to be forbidden
         self.num_reported = len(self.token_ids)
         self.num_cached_tokens: int | None = None  # set when first admitted
         self.table = PageTable()
@@ -47,6 +49,7 @@ class Sequence:
         self.num_steps = 0  # that picked tokens
         self.unscored_positions: deque[int] = deque()  # no token is reported from the first of these on
         self._scores_all = job.sampling.num_top_logprobs is not None or job.is_traced
+        self._masks_optional_from = self.num_prompt_tokens + _num_needed_masks(job)
         # Of the tokens not yet reported.
         self._origins: list[Origin] = []
         self._logprobs: list[Logprobs] = []
@@ -57,6 +60,10 @@ class Sequence:
     def num_needed(self) -> int:
         """Tokens to compute before the next pick. A finished reply waits only for its last scores."""
         return self.unscored_positions[-1] if self.finish_reason else len(self.token_ids)
+
+    def is_mask_optional(self, position: int) -> bool:
+        """Whether a pick that is made without the mask, and turns out to be allowed, says all that is needed."""
+        return position >= self._masks_optional_from
 
     def advance(self, matcher: Constraint | None, given: list[int], position: int, is_picked: bool = True) -> Advance:
         """Write the given tokens at this position, and jump forward. Drafts and real picks both use this."""
@@ -133,3 +140,13 @@ class Sequence:
                 indexes.append(index)
             start += len(piece)
         return indexes
+
+
+def _num_needed_masks(job: Job) -> int:
+    """How many of a reply's first tokens cannot be picked without their masks."""
+    sampling = job.sampling
+    if not job.reports_overrules:
+        return job.max_tokens if sampling.has_cutoffs else 0
+    # Only the model's own top token shows that nothing was overruled.
+    is_top_picked = sampling.is_greedy and not (sampling.logit_bias or sampling.has_penalties)
+    return job.min_tokens if is_top_picked else job.max_tokens

@@ -10,38 +10,75 @@ from decoding.job import Output
 
 
 class SequenceStep:
-    def __init__(self, sequence: Sequence, stop: int, points: list[DraftPoint], drafted_ids: list[int]) -> None:
+    def __init__(
+        self,
+        sequence: Sequence,
+        stop: int,
+        points: list[DraftPoint],
+        drafted_ids: list[int],
+        skips_first_mask: bool = False,
+        pending_pick: int | None = None,
+    ) -> None:
         """Known tokens are computed up to `stop`. There are draft points only if that is all of them."""
         self.sequence = sequence
         self.stop = stop
-        self._points = points
+        self.points = points
         self._drafted_ids = drafted_ids
+        self._skips_first_mask = skips_first_mask
+        self._pending_pick = pending_pick
         self._sample_indexes: dict[int, int] = {}  # into the batch's sample points, by position
+
+    @property
+    def can_be_chained(self) -> bool:
+        """Whether the next step can be planned before this one's pick is known."""
+        sequence = self.sequence
+        return (
+            len(self.points) == 1
+            and not self._drafted_ids
+            and self._is_current
+            and self.stop + 1 < sequence.max_length
+            and not sequence.job.sampling.has_penalties
+            and (sequence.matcher is None or (sequence.is_mask_optional(self.stop + 1) and not sequence.was_refused))
+        )
+
+    def chained(self) -> "SequenceStep":
+        """The next step. It computes the token that this one picks, and picks another, without a mask."""
+        stop = self.stop + 1
+        return SequenceStep(self.sequence, stop, [DraftPoint(stop, None)], [], True, self._sample_indexes[self.stop])
 
     def add_to(self, batch: Batch, first_row: int) -> int:
         """Returns the number of rows added."""
-        sequence = self.sequence
+        sequence, stop, sample_points = self.sequence, self.stop, batch.sample_points
         job, start = sequence.job, sequence.num_computed
-        token_ids = sequence.token_ids[start : self.stop] + self._drafted_ids
-        batch.segments.append(Segment(token_ids, start, sequence.table.page_ids, sequence.table.state))
+        if self._pending_pick is None:
+            token_ids = sequence.token_ids[start:stop] + self._drafted_ids
+        else:
+            token_ids, start = [0], stop - 1
+        table = sequence.table
+        batch.segments.append(Segment(token_ids, start, table.page_ids, table.state, self._pending_pick))
+        sequence.num_computed = stop
+        sequence.num_steps_in_flight += bool(self.points)
 
         def add_sample_point(position: int) -> SamplePoint:
-            row, reply_index = first_row + position - 1 - start, position - sequence.num_prompt_tokens
-            self._sample_indexes[position] = len(batch.sample_points)
-            batch.sample_points.append(SamplePoint(row, job.sampling, reply_index))
-            batch.sample_points[-1].reports_overrule = job.reports_overrules
-            return batch.sample_points[-1]
+            self._sample_indexes[position] = len(sample_points)
+            added = SamplePoint(first_row + position - 1 - start, job.sampling, position - sequence.num_prompt_tokens)
+            added.reports_overrule = job.reports_overrules
+            sample_points.append(added)
+            return added
 
-        for position in itertools.takewhile(self.stop.__ge__, sequence.unscored_positions):
-            add_sample_point(position).forced_id = sequence.token_ids[position]
-        for point in self._points:
+        for position in itertools.takewhile(stop.__ge__, sequence.unscored_positions):
+            if position > start:  # the others are scored by the step in flight
+                add_sample_point(position).forced_id = sequence.token_ids[position]
+        has_penalties = job.sampling.has_penalties
+        for point in self.points:
             sample_point = add_sample_point(point.position)
             sample_point.allowed = point.matcher
             if sample_point.reply_index < job.min_tokens:
                 sample_point.banned_ids = sequence.end_ids
-            if job.sampling.has_penalties:
-                sample_point.context_ids = sequence.token_ids + self._drafted_ids[: point.position - self.stop]
-            sample_point.may_skip_mask = point.position > self.stop and _is_mask_optional(sample_point)
+            if has_penalties:
+                sample_point.context_ids = sequence.token_ids + self._drafted_ids[: point.position - stop]
+            if point.position > stop or self._skips_first_mask:
+                sample_point.may_skip_mask = sequence.is_mask_optional(point.position)
             if point.advance is not None and point.position < start + len(token_ids):
                 for position in point.advance.scored_positions:
                     add_sample_point(position).forced_id = point.advance.token_ids[position - point.position]
@@ -50,40 +87,48 @@ class SequenceStep:
     def verify(self, picks: Picks, guesser: NgramGuesser | None) -> Output | None:
         """Accept drafted tokens for as long as they equal the picks. That is exact at any temperature."""
         sequence = self.sequence
-        sequence.num_steps += bool(self._points)
+        if not self.points:
+            self._score_forced(picks, self.stop)
+            return sequence.report()
+        sequence.num_steps_in_flight -= 1
+        if self._pending_pick is not None:
+            if not self._is_current:
+                return None
+            self.points[0].matcher = sequence.matcher
+            self.points[0].guess = guesser and guesser.guess(guesser.context, sequence.matcher)
+        sequence.num_steps += 1
         sequence.num_computed = self.stop + len(self._drafted_ids)
-        for point, following in itertools.zip_longest(self._points, self._points[1:]):
-            self._score_forced(picks, point.position)
+        for point, following in itertools.zip_longest(self.points, self.points[1:]):
+            if sequence.unscored_positions:
+                self._score_forced(picks, point.position)
             pick = picks[self._sample_indexes[point.position]]
             is_guessed = point.guess is not None and point.guess.token_id == pick.token_id
             advance = point.advance if is_guessed else None
             if advance is None:
-                if point.position > self.stop and point.matcher and not point.matcher.allows(pick.token_id):
-                    sequence.num_computed = point.position - 1  # picked without its mask: the next step picks again
+                may_be_unmasked = point.position > self.stop or self._skips_first_mask
+                if may_be_unmasked and point.matcher and not point.matcher.allows(pick.token_id):
+                    # The next step picks again, under the mask.
+                    sequence.num_computed, sequence.was_refused = point.position - 1, True
                     break
                 advance = sequence.advance(point.matcher, [pick.token_id], point.position)
             sequence.record(point.position, pick)
-            sequence.apply(advance, "drafted" if is_guessed and following else "sampled")
+            is_drafted = is_guessed and following is not None
+            sequence.apply(advance, "drafted" if is_drafted else "sampled")
             if guesser is not None:
-                guesser.learn(guesser.context, point.guess, pick.token_id)
-                drafted = following.context if is_guessed and following else None
-                guesser.context = drafted or guesser.after(guesser.context, advance.token_ids)
+                guesser.follow(point.guess, advance.token_ids, following.context if is_drafted else None)
             if not is_guessed:
                 sequence.num_computed = point.position
                 break
         self._score_forced(picks, sequence.num_computed)
         return sequence.report()
 
+    @property
+    def _is_current(self) -> bool:
+        """False for a chained step if the pick before it was refused, or was followed by jump-forward tokens."""
+        return len(self.sequence.token_ids) == self.stop and not self.sequence.finish_reason
+
     def _score_forced(self, picks: Picks, last_position: int) -> None:
         positions = self.sequence.unscored_positions
         while positions and positions[0] <= last_position:
             self.sequence.record(positions[0], picks[self._sample_indexes[positions[0]]])
             positions.popleft()
-
-
-def _is_mask_optional(point: SamplePoint) -> bool:
-    """Whether a pick that is made without the mask, and turns out to be allowed, says all that is needed."""
-    sampling = point.sampling
-    if point.reports_overrule:  # only the model's own top token shows that nothing was overruled
-        return sampling.is_greedy and not (sampling.logit_bias or sampling.has_penalties or point.banned_ids)
-    return not sampling.has_cutoffs

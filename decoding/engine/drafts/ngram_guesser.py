@@ -14,6 +14,7 @@ from decoding.engine.sequence import Sequence
 
 _NUM_RECENT_TOKENS = 8
 _NOVELTY = 2.0
+_HIT_RATE_STEP = 0.12
 _SURE = 0.85  # once a guess is this likely, no other source is asked, and being right teaches nothing
 # Lengths in bytes at which a copy is looked for, and how far back.
 _COPY_LENGTHS = (2, 3, 5, 8, 12, 20, 32)
@@ -55,6 +56,8 @@ class NgramGuesser:
         self._reply_start = len(self._text)
         self._offsets = array("i", [0])  # where each token starts in the text
         self._offsets.frombytes(tables.lengths[ids].cumsum(dtype=np.int32).tobytes())
+        self.hit_rate = 0.0 if sequence.matcher is None else 1.0  # of this reply's recent guesses
+        self._unlearned: list[tuple[Context, Guess | None, int]] = []
         reply_ids = sequence.token_ids[sequence.num_prompt_tokens :]
         self.context = Context((), b"", (), ((self._counts, ()), (self._general_counts, ())))
         if reply_ids:
@@ -97,14 +100,24 @@ class NgramGuesser:
                 best = suggested
         return best
 
-    def learn(self, context: Context, guess: Guess | None, token_id: int) -> None:
-        """Take in the token that followed a context, and the guess that was made for it."""
-        if guess is not None:
-            right, total = self._tables.hit_rates.get(guess.kind, (0.0, 0.0))
-            self._tables.hit_rates[guess.kind] = (right * 0.99 + (guess.token_id == token_id), total * 0.99 + 1)
-        if guess is None or guess.token_id != token_id or guess.chance <= _SURE:
-            for counts, key in context.lookups:
-                count(counts, key, token_id)
+    def follow(self, guess: Guess | None, token_ids: list[int], context: Context | None = None) -> None:
+        """Move past a pick and its jump-forward tokens. `context` is the one behind them, if a draft has built it."""
+        is_right = guess is not None and guess.token_id == token_ids[0]
+        self.hit_rate += (is_right - self.hit_rate) * _HIT_RATE_STEP
+        self._unlearned.append((self.context, guess, token_ids[0]))
+        self.context = context or self.after(self.context, token_ids)
+
+    def learn(self) -> None:
+        """Count the picks that were followed. Nothing waits for this, so it is best done while the device works."""
+        hit_rates = self._tables.hit_rates
+        for context, guess, token_id in self._unlearned:
+            if guess is not None:
+                right, total = hit_rates.get(guess.kind, (0.0, 0.0))
+                hit_rates[guess.kind] = (right * 0.99 + (guess.token_id == token_id), total * 0.99 + 1)
+            if guess is None or guess.token_id != token_id or guess.chance <= _SURE:
+                for counts, key in context.lookups:
+                    count(counts, key, token_id)
+        self._unlearned.clear()
 
     def _recall(self, context: Context, is_legal: Callable[[int], bool] | None) -> Guess | None:
         """The likeliest follower over all n-gram orders, interpolated in the manner of Witten and Bell."""

@@ -1,12 +1,13 @@
 """Runs a step's batch through PyTorch's own operations: on the CPU, and for recurrent models also on a GPU."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from decoding.batch import Batch, Picks, Segment
+from decoding.batch import Batch, Picks, Segment, StepResult
 from decoding.model.devices import wait_for
 from decoding.model.eager.attention import PagedAttention
 from decoding.model.eager.sampler import HostPicks
@@ -18,6 +19,7 @@ from decoding.model.layers.recurrent import state_bytes
 class EagerRunner:
     # Small, as the prefix cache reuses only whole pages, and on a CPU each recomputed token costs milliseconds.
     page_size = 4
+    max_steps_in_flight = 1
 
     def __init__(self, model: Any, num_tokens: int, pool_bytes: int) -> None:
         """`num_tokens` is the tokenizer's length: logits past it are padding."""
@@ -39,6 +41,14 @@ class EagerRunner:
 
     def new_step(self, segments: list[Segment]) -> Any:
         return PagedAttention(self.pools, self.page_size, segments)
+
+    def submit(self, batch: Batch) -> None:
+        self._batch = batch
+
+    def collect(self) -> StepResult:
+        """The host computes the step itself, so nothing is gained by starting it earlier."""
+        started = time.perf_counter()
+        return StepResult(self.run(self._batch), time.perf_counter() - started)
 
     def run(self, batch: Batch) -> Picks:
         # A chunk from the middle of a prompt needs no logits, but not every kernel takes zero rows.

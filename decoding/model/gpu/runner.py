@@ -1,8 +1,11 @@
 """A step on the GPU, as the host sees it. `start.py` builds a runner for a model."""
 
+import contextlib
+from collections import deque
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from decoding.batch import Batch, Picks
+from decoding.batch import Batch, StepResult
 from decoding.model.gpu.host.sampler_inputs import SamplerBuffers
 from decoding.model.gpu.host.shapes import PAGE_SIZE
 from decoding.model.gpu.host.step_inputs import StepInputs
@@ -12,29 +15,55 @@ if TYPE_CHECKING:  # the host's share of the work needs no Triton
 
 
 class GpuRunner:
+    """A step's sampling is queued as late as possible, as masks that may be skipped are added until then."""
+
     page_size = PAGE_SIZE
     max_states = None
+    max_steps_in_flight = 2
 
     def __init__(
-        self, inputs: StepInputs, sampler_buffers: SamplerBuffers, work: "DeviceWork | None", num_pages: int
+        self, inputs: StepInputs, sampler_buffers: list[SamplerBuffers], work: "DeviceWork", num_pages: int
     ) -> None:
-        """Without `work`, only the host's share is done, to time it. Every pick is then token 0."""
+        """There are sampler buffers for each step in flight."""
         self._inputs = inputs
-        self._sampler_buffers = sampler_buffers
+        self._sampler_buffers = deque(sampler_buffers)  # the newest step's come first
         self.work = work
         self.num_pages = num_pages
+        self._in_flight: deque[tuple[Batch, SamplerBuffers]] = deque()
+        self._is_sampling_due = False  # of the newest step
 
-    def run(self, batch: Batch) -> Picks:
-        shape = self._inputs.write(batch)
-        if self.work is None:
-            self._sampler_buffers.write(batch)
-            return self._sampler_buffers.read(batch)
+    def submit(self, batch: Batch) -> None:
+        with self._drained_on_failure():
+            self._start_sampling()
+            has_pending_picks = any(segment.pending_pick is not None for segment in batch.segments)
+            shape = self._inputs.write(batch)
+            self.work.start_forward(shape, self._sampler_buffers[0] if has_pending_picks else None)
+            self._sampler_buffers.rotate()
+            self._sampler_buffers[0].write(batch)
+            self._in_flight.append((batch, self._sampler_buffers[0]))
+            self._is_sampling_due = True
+
+    def collect(self) -> StepResult:
+        with self._drained_on_failure():
+            batch, buffers = self._in_flight.popleft()
+            if self._is_sampling_due and not self._in_flight:
+                buffers.add_spare_masks(batch, self.work.is_busy)
+                self._start_sampling()
+            device_s = self.work.wait_for_step()
+            return StepResult(buffers.read(batch), device_s)
+
+    def _start_sampling(self) -> None:
+        if self._is_sampling_due:
+            self._is_sampling_due = False
+            self.work.start_sampling(self._sampler_buffers[0])
+
+    @contextlib.contextmanager
+    def _drained_on_failure(self) -> Iterator[None]:
+        """The next step must not write to pinned memory that is still being copied."""
         try:
-            self.work.start_forward(shape)
-            self._sampler_buffers.write(batch)
-            self._sampler_buffers.add_spare_masks(batch, self.work.is_busy)
-            self.work.start_sampling(self._sampler_buffers)
-        finally:
-            # Also after a failure: the next step must not write to pinned memory that is still being copied.
-            self.work.wait()
-        return self._sampler_buffers.read(batch)
+            yield
+        except Exception:
+            self._in_flight.clear()
+            self._is_sampling_due = False
+            self.work.wait()  # raises if the device is lost
+            raise

@@ -65,10 +65,11 @@ def _start(model: Any, num_tokens: int, settings: GpuSettings) -> GpuRunner:
     free_before = _free_bytes(device)
     layers = probe_layers(model)
     limits = limits_for(layers, num_tokens, settings, device)
-    inputs, sampler_buffers = StepInputs(limits, device), SamplerBuffers(limits, device)
+    inputs = StepInputs(limits, device)
+    sampler_buffers = [SamplerBuffers(limits, device) for _ in range(GpuRunner.max_steps_in_flight)]
     work = DeviceWork(model, layers, limits, inputs, settings.uses_graphs)
     check_attention(layers, limits, device)
-    check_sampler(work.sampler, sampler_buffers)
+    check_sampler(work.sampler, sampler_buffers[0])
     pool_bytes = settings.pool_bytes or 0
     if device.type == "cuda":
         # A profiling run with a pool of one page measures what steps and graphs take, driver memory included.

@@ -26,6 +26,7 @@ class StepViews(Generic[Words]):
     positions: Words  # [rows]
     slots: Words  # [rows]: where in the pool each row's key and value go
     num_parts: Words  # [rows]
+    pending_picks: Words  # [rows]: one more than `Segment.pending_pick`, or 0
     logit_rows: Words  # [logit rows]: the row of each sample point
     tiles: Words  # [tiles * TILE_WORDS]
     page_ids: Words  # last, so that an upload ends where the step's tables end
@@ -36,8 +37,10 @@ class StepInputs:
         self._limits = limits
         self._bounds = {shape: _bounds(limits, shape) for shape in limits.all_shapes()}
         max_page_ids = min(limits.max_num_seqs, limits.max_step_tokens) * -(-limits.max_length // PAGE_SIZE)
-        self._staging = Staging(max(bounds[-1].start for bounds in self._bounds.values()) + max_page_ids, device)
-        self._host_views = {shape: self._views(self._staging.on_host, shape) for shape in self._bounds}
+        num_words = max(bounds[-1].start for bounds in self._bounds.values()) + max_page_ids
+        # Graphs hold the device side's address. The host writes one step while the last may still await its upload.
+        self._staging = Staging(num_words, device)
+        self._other_staging = Staging(num_words, device, self._staging.on_device)
         self._row_numbers = np.arange(limits.max_step_tokens)
         self._num_words = 0
 
@@ -50,7 +53,7 @@ class StepInputs:
         shape = self._limits.shape_for(num_rows, len(batch.sample_points))
         plan = plan_tiles(batch.segments, self._limits, shape.max_parts)
         self.write_padding(shape)
-        views = self._host_views[shape]
+        views = self._views(self._staging.on_host, shape)
         page_ids = np.frombuffer(plan.page_ids, np.int32)
         views.page_ids[: len(page_ids)] = page_ids
         self._num_words += len(page_ids)
@@ -64,6 +67,8 @@ class StepInputs:
             segment = batch.segments[index]
             row_shifts[index] = len(token_ids) - batch_rows[index]
             position_shifts.append(segment.start - len(token_ids))
+            if segment.pending_pick is not None:
+                views.pending_picks[len(token_ids)] = segment.pending_pick + 1
             token_ids += segment.token_ids
         by_segment = np.array([position_shifts, plan.table_starts, plan.num_parts])
         shifts, table_starts, num_parts = by_segment.repeat([lengths[index] for index in plan.order], axis=1)
@@ -78,6 +83,7 @@ class StepInputs:
 
     def write_padding(self, shape: StepShape) -> None:
         """A step of this shape that touches no page."""
+        self._staging, self._other_staging = self._other_staging, self._staging
         self._num_words = self._bounds[shape][-1].start
         self._staging.on_host[: self._num_words] = 0
 
@@ -91,7 +97,7 @@ class StepInputs:
 def _bounds(limits: StepLimits, shape: StepShape) -> list[slice]:
     """Each field starts at a multiple of 16 bytes: Triton compiles a kernel again for another alignment."""
     bounds, start = [], 0
-    for size in (*[shape.num_rows] * 4, shape.num_logit_rows, limits.max_tiles(shape) * TILE_WORDS):
+    for size in (*[shape.num_rows] * 5, shape.num_logit_rows, limits.max_tiles(shape) * TILE_WORDS):
         bounds.append(slice(start, start + size))
         start += -(-size // 4) * 4
     return [*bounds, slice(start, None)]

@@ -35,7 +35,8 @@ class Trace(TorchDispatchMode):
         self.events, self.details = [], []
         monkeypatch.setattr(KernelInterface, "__getitem__", lambda kernel, grid: self._launcher(kernel, grid))
         monkeypatch.setattr(Staging, "download", lambda *_: self.events.append("download"))
-        monkeypatch.setattr(DeviceWork, "wait", lambda _: self.events.append("wait"))
+        monkeypatch.setattr(DeviceWork, "wait", lambda _: self.events.append("wait for all"))
+        monkeypatch.setattr(DeviceWork, "wait_for_step", lambda _: self.events.append("wait"))
 
     def mask(self):
         self.events.append("mask")
@@ -68,7 +69,12 @@ def meta_runner(reference):
     inputs, layers = StepInputs(LIMITS, META), probe_layers(prepared(reference))
     work = DeviceWork(on_device(reference, META), layers, LIMITS, inputs, uses_graphs=False)
     work.set_pool(64)
-    return GpuRunner(inputs, SamplerBuffers(LIMITS, META), work, 64), inputs
+    return GpuRunner(inputs, [SamplerBuffers(LIMITS, META) for _ in range(2)], work, 64), inputs
+
+
+def run(runner, batch):
+    runner.submit(batch)
+    return runner.collect()
 
 
 def busy_batch(allowed):
@@ -81,10 +87,24 @@ def test_a_step_reads_nothing_back_before_its_one_wait(model_type, monkeypatch):
     trace = Trace(monkeypatch)
     runner, _ = meta_runner(tiny_model(500, model_type, **GRANITE_4 if model_type == "granitemoehybrid" else {}))
     with trace:
-        runner.run(busy_batch(trace))
+        run(runner, busy_batch(trace))
     events = [event for event in trace.events if event not in ("_norm", "_prepare_heads", "_activate")]
     forward = ["_store", "_attend", "_merge"] * 2
     assert events == ["upload", *forward, "mask", "mask", "upload", "_pick", "_logprobs", "download", "wait"]
+
+
+def test_a_chained_step_is_queued_behind_the_one_in_flight_and_leaves_its_pinned_inputs_alone(monkeypatch):
+    trace, uploaded = Trace(monkeypatch), []
+    runner, _ = meta_runner(tiny_model(500))
+    monkeypatch.setattr(Staging, "upload", lambda staging, _: uploaded.append(staging))
+    with trace:
+        runner.submit(busy_batch(None))
+        runner.submit(Batch([Segment([0], 203, range(13), pending_pick=0)], [SamplePoint(0, Sampling(0), 2)]))
+        runner.collect()
+        runner.collect()
+    events = [event for event in trace.events if event in ("_merge", "_pick", "wait")]
+    assert events == ["_merge", "_merge", "_pick", "_merge", "_merge", "wait", "_pick", "wait"]
+    assert len(set(uploaded)) == 4 and uploaded[0].on_device is uploaded[2].on_device
 
 
 def test_masks_that_may_be_skipped_are_built_only_while_the_device_is_busy(monkeypatch):
@@ -92,7 +112,7 @@ def test_masks_that_may_be_skipped_are_built_only_while_the_device_is_busy(monke
     monkeypatch.setattr(DeviceWork, "is_busy", lambda _: next(answers))
     sample_points = [SamplePoint(row, Sampling(0), row, trace, may_skip_mask=row > 0) for row in range(4)]
     with trace:
-        meta_runner(tiny_model(500))[0].run(Batch([Segment([1] * 4, 0, [0])], sample_points))
+        run(meta_runner(tiny_model(500))[0], Batch([Segment([1] * 4, 0, [0])], sample_points))
     assert trace.events.count("mask") == 2
 
 
@@ -100,8 +120,8 @@ def test_a_model_that_reads_back_is_noticed_and_the_step_still_waits(monkeypatch
     trace = Trace(monkeypatch)
     runner, _ = meta_runner(tiny_model(500, rope_parameters={"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}))
     with trace, pytest.raises(RuntimeError, match="meta tensors"):
-        runner.run(busy_batch(None))
-    assert trace.events == ["upload", "wait"]
+        run(runner, busy_batch(None))
+    assert trace.events == ["upload", "wait for all"]
 
 
 def test_steps_of_one_shape_launch_the_same_work_so_a_graph_can_replay_it(monkeypatch):
@@ -121,10 +141,10 @@ def test_steps_of_one_shape_launch_the_same_work_so_a_graph_can_replay_it(monkey
 def test_a_step_on_a_gpu_takes_no_memory_and_never_blocks_before_its_wait(monkeypatch):
     runner = gpu_runner(on_device(tiny_model(500)), 500)
     num_allocations = torch.cuda.memory_stats()["allocation.all.allocated"]
-    monkeypatch.setattr(DeviceWork, "wait", lambda _: None)
+    monkeypatch.setattr(DeviceWork, "wait_for_step", lambda _: None)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        runner.run(busy_batch(Only([5], 500)))
+        run(runner, busy_batch(Only([5], 500)))
     finally:
         torch.cuda.set_sync_debug_mode("default")
         torch.cuda.synchronize()
@@ -144,9 +164,10 @@ print(EagerRunner(prepared(tiny_model(50)), 50, 2**16).run(batch)[0].token_id)
 import torch
 from decoding.model.gpu.runner import SamplerBuffers, GpuRunner, StepInputs
 from decoding.model.gpu.host.shapes import StepLimits
-buffers = [kind(StepLimits(50, 64), torch.device("cpu")) for kind in (StepInputs, SamplerBuffers)]
-print(GpuRunner(*buffers, None, 4).run(batch)[0].token_id)
+inputs, buffers = [kind(StepLimits(50, 64), torch.device("cpu")) for kind in (StepInputs, SamplerBuffers)]
+buffers.write(batch)
+print(inputs.write(batch).num_rows)
 """
     root = Path(gpu.__file__).parents[3]
     process = subprocess.run([sys.executable, "-c", program], cwd=root, capture_output=True, text=True)
-    assert process.stdout.split() == ["7", "0"], process.stderr
+    assert process.stdout.split() == ["7", "2"], process.stderr
