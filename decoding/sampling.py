@@ -19,6 +19,11 @@ class Sampling:
     seed: int = 0
     num_top_logprobs: int | None = None  # None reports no logprobs at all
 
+    def __post_init__(self) -> None:
+        """A client's integers can have any size, but only 64 bits cross to the engine. Neither change alters a pick."""
+        object.__setattr__(self, "seed", self.seed % 2**64)
+        object.__setattr__(self, "top_k", min(self.top_k, 2**31))
+
     @property
     def is_greedy(self) -> bool:
         """Dividing fp32 logits by a temperature this near to 0 could overflow, and would pick the same."""

@@ -28,6 +28,10 @@ class ShutdownError(Exception):
         super().__init__("The server is shutting down, and this request did not finish in time. Send it again.")
 
 
+class EngineDiedError(Exception):
+    """The engine's process has ended without being told to."""
+
+
 class UnknownModelError(Exception):
     """A request names a model that is not served here."""
 

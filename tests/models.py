@@ -6,6 +6,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from decoding.constraints.spec import ConstraintSpec
 from decoding.engine.engine import Engine, EngineSettings
 from decoding.job import Output
 from decoding.model.layers.attention_hook import ATTENTION_NAME
@@ -46,6 +47,10 @@ def prepared(reference, cpu_mode="kernels"):
 
 def cpu_runner(model, num_tokens, pool_bytes):
     return start_runner(model, num_tokens, ModelSettings("tiny", kv_cache_bytes=pool_bytes)).runner
+
+
+def lark(grammar):
+    return ConstraintSpec.of("llguidance", grammar.encode())
 
 
 def make_engine(model, vocabulary, pool_bytes=2**23, **settings):

@@ -2,7 +2,6 @@
 
 import time
 from collections import deque
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from decoding.vocabulary import Vocabulary
 class Recording(NamedTuple):
     job: Job  # its seed is the recording's index
     reply_ids: list[int]
+    matcher: Constraint
 
 
 def record(exchanges: list[Exchange], tokenizer: Any, vocabulary: Vocabulary, max_length: int) -> list[Recording]:
@@ -34,8 +34,8 @@ def record(exchanges: list[Exchange], tokenizer: Any, vocabulary: Vocabulary, ma
         assert grammar.matcher is not None
         reply = template.calls.format.forms[0].write([(name, arguments)])
         reply_ids = _tokenize(reply, grammar.matcher.copy(), vocabulary)
-        job = Job(prompt.token_ids, 2 * len(reply_ids), Sampling(0, seed=index), grammar.matcher, grammar.draft_key)
-        recordings.append(Recording(job, reply_ids))
+        job = Job(prompt.token_ids, 2 * len(reply_ids), Sampling(0, seed=index), grammar.spec, grammar.draft_key)
+        recordings.append(Recording(job, reply_ids, grammar.matcher))
     return recordings
 
 
@@ -99,9 +99,7 @@ class _Unforced:
 
 
 def without_forcing(recording: Recording) -> Recording:
-    job = recording.job
-    assert job.matcher is not None
-    return recording._replace(job=replace(job, matcher=_Unforced(job.matcher)))
+    return recording._replace(matcher=_Unforced(recording.matcher))
 
 
 class Throughput(NamedTuple):
@@ -118,10 +116,10 @@ def replay(engine: Engine, recordings: list[Recording], num_clients: int) -> Thr
         while waiting and len(replies) < num_clients:
             job_id, recording = waiting.pop()
             replies[job_id] = []
-            engine.add(job_id, recording.job)
+            engine.add(job_id, recording.job, recording.matcher)
         for output in engine.step():
             if output.error is not None:
-                raise output.error
+                raise output.error.as_exception()
             replies[output.job_id] += output.token_ids
             if output.finish_reason and replies.pop(output.job_id) != recordings[output.job_id].reply_ids:
                 raise RuntimeError("the engine's reply differs from the recording")

@@ -65,7 +65,7 @@ class Attempt:
         check_value: Callable[[str | None, Any], None] | None = None,
     ) -> None:
         """`check_value` sees each finished call or answer before it goes out."""
-        if setup.watches_conflicts or (setup.job.is_traced and setup.job.matcher is not None):
+        if setup.watches_conflicts or (setup.job.is_traced and setup.job.constraint is not None):
             setup = replace(setup, job=replace(setup.job, reports_overrules=True, frame_texts=calls.frame_texts))
         self._setup, self._calls, self._vocabulary = setup, calls, vocabulary
         self._reporter, self._check_value = reporter, check_value
@@ -167,7 +167,7 @@ class Attempt:
         if is_out_of_room:
             return self._end("length")
         reply_ids = self._tokens.ids + self._probe_ids
-        job = replace(job, matcher=None, sampling=Sampling(temperature=0), is_traced=False, reports_overrules=False)
+        job = replace(job, constraint=None, sampling=Sampling(temperature=0), is_traced=False, reports_overrules=False)
         max_tokens = min(job.max_tokens, self._num_discarded + len(reply_ids) + MAX_PROBE_TOKENS)
         return self._start(replace(job, reply_ids=reply_ids, min_tokens=0, max_tokens=max_tokens))
 
@@ -181,9 +181,7 @@ class Attempt:
         return []
 
     def _after_tokens(self, job: Job) -> Job:
-        token_ids = list(self._tokens.ids)
-        matcher = None if job.matcher is None else self._tokens.matcher_after(len(token_ids))
-        return replace(job, reply_ids=token_ids, matcher=matcher)
+        return replace(job, reply_ids=list(self._tokens.ids))
 
     def _overruled(self, wanted_id: int | None) -> int | None:
         """A token that only splits allowed text differently is no overrule, and neither is one within a repair."""
@@ -254,11 +252,11 @@ class Attempt:
         resumed = self._resampler.go_back(tokens.ids, num_fixed, failure.span)
         if resumed is None:
             raise failure
-        num_kept, constraint = resumed
+        num_kept, bans = resumed
         self._go_back(num_kept)
         # With the same noise, the model would walk the same path right up to the ban.
         sampling = replace(job.sampling, seed=job.sampling.seed + (self._resampler.num_failures << 48))
-        return replace(job, matcher=constraint, sampling=sampling, reply_ids=list(tokens.ids))
+        return replace(job, bans=bans, sampling=sampling, reply_ids=list(tokens.ids))
 
     def _go_back(self, num_kept: int) -> None:
         self._tokens.truncate(num_kept)

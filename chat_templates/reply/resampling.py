@@ -22,8 +22,10 @@ class Resampler:
     def num_failures(self) -> int:
         return self._failures.total()
 
-    def go_back(self, token_ids: list[int], num_fixed: int, span: tuple[int, int]) -> tuple[int, Constraint] | None:
-        """How many tokens to keep, and the constraint after them. None if there is nothing more to try.
+    def go_back(
+        self, token_ids: list[int], num_fixed: int, span: tuple[int, int]
+    ) -> tuple[int, frozenset[bytes]] | None:
+        """How many tokens to keep, and the texts that must not follow them. None if there is nothing more to try.
 
         `span` counts bytes of the tokens as `Vocabulary.spell` writes them. The first `num_fixed` have been sent.
         """
@@ -35,15 +37,14 @@ class Resampler:
         if text[stop - 1 : stop].isdigit():
             stop += 1  # with what ends the number: 1 failing says nothing about 12
 
-        def resume(num_kept: int, ban: bytes) -> tuple[int, Constraint] | None:
+        def resume(num_kept: int, ban: bytes) -> tuple[int, frozenset[bytes]] | None:
             kept, inner = text[: offsets[num_kept]], self._start.copy()
             inner.consume(token_ids[:num_kept])
             bans = frozenset(b[len(kept) :] for b in {*self._bans, ban} if b.startswith(kept))
-            constraint = BannedTexts(inner, bans, self._vocabulary)
-            if constraint.is_dead_end:
+            if BannedTexts(inner, bans, self._vocabulary).is_dead_end:
                 return None
             self._bans.add(ban)
-            return num_kept, constraint
+            return num_kept, bans
 
         # The first failure bans just this value. But a model kept from closing "a--b" writes "a--bc", so each
         # further failure at the same place bans all values that share a shorter opening with it.

@@ -21,6 +21,11 @@ class CompileCache(Generic[Value]):
         self._pending: dict[Hashable, Future[Value]] = {}
         self._lock = threading.Lock()
 
+    def peek(self, cache_scope: str, key: Hashable) -> Value | None:
+        """Never builds, and never waits for a build."""
+        with self._lock:
+            return self._values.get((cache_scope, key))
+
     def get(self, cache_scope: str, key: Hashable, build: Callable[[], Value]) -> Value:
         """Scopes share no entries, so that one API key cannot time what another has sent."""
         key = (cache_scope, key)

@@ -43,6 +43,11 @@ class MatcherCache:
             return costly_matcher(spec.source.decode(), self._vocabulary)
         return self._compiled.get(cache_scope, spec, partial(self._compile, spec))[0]()
 
+    def peek(self, spec: ConstraintSpec, cache_scope: str = "") -> Constraint | None:
+        """Like `get`, but only if the spec is compiled already. It does not read the spec's source."""
+        compiled = self._compiled.peek(cache_scope, spec)
+        return compiled[0]() if compiled else None
+
     def _compile(self, spec: ConstraintSpec) -> _Compiled:
         if spec.engine == "llguidance":
             num_bytes = _BYTES_PER_LEXER_STATE * MAX_SHARED_STATES + _BYTES_PER_LARK_BYTE * len(spec.source)

@@ -7,7 +7,9 @@ from collections import deque
 from dataclasses import dataclass, replace
 
 from decoding.batch import Batch, DeviceLostError, Picks, Runner
-from decoding.constraints.constraint import GrammarError
+from decoding.constraints.banned_texts import BannedTexts
+from decoding.constraints.constraint import Constraint, GrammarError
+from decoding.constraints.engines import MatcherCache
 from decoding.engine.drafts.drafter import MAX_DRAFT_TOKENS, DraftPoint, draft
 from decoding.engine.drafts.ngram_guesser import NgramGuesser
 from decoding.engine.drafts.ngram_tables import NgramTables
@@ -18,7 +20,7 @@ from decoding.engine.scheduler import Scheduler
 from decoding.engine.sequence import Sequence
 from decoding.engine.sequence_step import SequenceStep
 from decoding.engine.stats import EngineCounts, EngineStats
-from decoding.job import Job, Output
+from decoding.job import Job, JobError, Output
 from decoding.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -56,6 +58,7 @@ class Engine:
         self.pool = PagePool(runner.num_pages, runner.page_size, settings.caches_prefixes, max_snapshots)
         self.scheduler = Scheduler(self.pool, max_running, settings.max_step_tokens)
         self.counts = EngineCounts()
+        self.matchers = MatcherCache(vocabulary)
         self.max_length = runner.num_pages * runner.page_size
         self._tables = NgramTables(vocabulary)
         self.cost = StepCost()
@@ -76,13 +79,23 @@ class Engine:
         num_running, num_waiting = len(scheduler.running), len(scheduler.waiting)
         return EngineStats(num_running, num_waiting, usage, scheduler.num_preemptions, replace(self.counts))
 
-    def add(self, job_id: int, job: Job) -> None:
+    def matcher_for(self, job: Job, start: Constraint | None = None) -> Constraint:
+        """Where the job's reply goes on, from the constraint's `start`. It can be slow. Any thread may call it."""
+        assert job.constraint is not None
+        matcher = start or self.matchers.get(job.constraint, job.cache_scope)
+        matcher.consume(job.reply_ids)
+        return BannedTexts(matcher, job.bans, self._vocabulary) if job.bans else matcher
+
+    def add(self, job_id: int, job: Job, matcher: Constraint | None = None) -> None:
+        """A caller that must not hold up the steps brings the result of `matcher_for`."""
         try:
+            if matcher is None and job.constraint is not None:
+                matcher = self.matcher_for(job)
             if not job.prompt_ids or not 0 < job.max_tokens <= self.max_length - len(job.prompt_ids):
                 raise ValueError(f"a job needs a prompt and a reply that fit in {self.max_length} tokens")
-            sequence = self._sequences[job_id] = Sequence(job_id, job, self._vocabulary)
+            sequence = self._sequences[job_id] = Sequence(job_id, job, matcher, self._vocabulary)
         except Exception as error:
-            self._fail(job_id, error)
+            self.fail(job_id, error)
             return
         self.scheduler.add(sequence)
         self._deliver(sequence.report())
@@ -92,6 +105,12 @@ class Engine:
         self._guessers.pop(job_id, None)
         if sequence := self._sequences.pop(job_id, None):
             self.scheduler.remove(sequence)
+
+    def fail(self, job_id: int, error: Exception) -> None:
+        if not isinstance(error, GrammarError):  # the client's fault, which the request's log line reports
+            logger.error("A reply failed", exc_info=error)
+        self.cancel(job_id)
+        self._outputs.append(Output(job_id, error=JobError.of(error)))
 
     def step(self) -> list[Output]:
         """Submit the steps that can be planned, and wait for the oldest. One may still be in flight afterwards."""
@@ -200,7 +219,7 @@ class Engine:
         try:
             output = sequence_step.verify(picks, guesser)
         except Exception as error:
-            self._fail(sequence.job_id, error)
+            self.fail(sequence.job_id, error)
             return
         if sequence_step.points:
             self.counts.accepted_tokens += max(sequence.num_computed - sequence_step.stop, 0)
@@ -218,7 +237,7 @@ class Engine:
         is_alone = len({each.sequence for step in self._in_flight for each in step.sequence_steps}) == 1
         self._in_flight.clear()
         if lost and is_alone:
-            self._fail(next(iter(lost)).job_id, error)
+            self.fail(next(iter(lost)).job_id, error)
         else:
             self.scheduler.isolate(list(lost))
 
@@ -232,9 +251,3 @@ class Engine:
             self.counts.reply_tokens += len(output.token_ids)
             if output.finish_reason:
                 self.cancel(output.job_id)
-
-    def _fail(self, job_id: int, error: Exception) -> None:
-        if not isinstance(error, GrammarError):  # the client's fault, which the request's log line reports
-            logger.error("A reply failed", exc_info=error)
-        self.cancel(job_id)
-        self._outputs.append(Output(job_id, error=error))

@@ -26,7 +26,7 @@ class Advance:
 
 
 class Sequence:
-    def __init__(self, job_id: int, job: Job, vocabulary: Vocabulary) -> None:
+    def __init__(self, job_id: int, job: Job, matcher: Constraint | None, vocabulary: Vocabulary) -> None:
         # Three times as fast as numpy's own conversion of a list.
         self.prompt_array = np.frombuffer(struct.pack(f"={len(job.prompt_ids)}i", *job.prompt_ids), np.int32)
         if not 0 <= self.prompt_array.min() <= self.prompt_array.max() < vocabulary.num_tokens:
@@ -54,7 +54,7 @@ class Sequence:
         self._origins: list[Origin] = []
         self._logprobs: list[Logprobs] = []
         self._wanted_ids: dict[int, int] = {}
-        self.apply(self.advance(job.matcher, job.forced_ids, len(self.token_ids), is_picked=False), "forced")
+        self.apply(self.advance(matcher, job.forced_ids, len(self.token_ids), is_picked=False), "forced")
 
     @property
     def num_needed(self) -> int:

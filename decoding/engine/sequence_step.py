@@ -95,7 +95,8 @@ class SequenceStep:
             if not self._is_current:
                 return None
             self.points[0].matcher = sequence.matcher
-            self.points[0].guess = guesser and guesser.guess(guesser.context, sequence.matcher)
+            if guesser is not None:  # its hit rate tells when drafts would pay again
+                self.points[0].guess = guesser.guess(guesser.context, sequence.matcher)
         sequence.num_steps += 1
         sequence.num_computed = self.stop + len(self._drafted_ids)
         for point, following in itertools.zip_longest(self.points, self.points[1:]):

@@ -1,45 +1,97 @@
-"""The engine's thread. Only plain data crosses to it and back."""
+"""The engine's loop: takes jobs from a socket, steps, and sends each step's outputs back in one message."""
 
-import queue
+import os
+import selectors
+import socket
 import time
-from collections.abc import Callable
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 
+import msgspec
+
+from decoding.constraints.constraint import Constraint
 from decoding.engine.engine import Engine
-from decoding.job import Job, Output
+from decoding.engine.messages import Cancel, MessageReader, MissingSourceError, StepReport, Submit, encode
+from decoding.job import Job, JobError, Output
 
 # Between two steps. A job whose grammar opens with a long forced run is slow to take in.
 _MAX_INTAKE_S = 0.05
+_NUM_COMPILE_THREADS = 4
+_READ_BYTES = 2**18
 
 
 class Worker:
-    """`submit`, `cancel` and `stop` may be called from any thread; `run` steps the engine on the caller's."""
+    def __init__(self, engine: Engine, front: socket.socket) -> None:
+        self._engine = engine
+        self._front = front
+        self._reader = MessageReader[Submit | Cancel](msgspec.msgpack.Decoder(Submit | Cancel))
+        self._decode_job = msgspec.msgpack.Decoder(Job).decode
+        self._inbox: deque[Submit | Cancel] = deque()
+        self._outputs: list[Output] = []
+        self._threads = ThreadPoolExecutor(_NUM_COMPILE_THREADS, "compile")
+        self._compiling: dict[int, tuple[Job, Future[Constraint]]] = {}
+        self._compiled_signal, self._signal_compiled = os.pipe()  # a byte for each, to wake an idle loop
+        self._selector = selectors.DefaultSelector()
+        for source in (front, self._compiled_signal):
+            self._selector.register(source, selectors.EVENT_READ)
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-        self._inbox: queue.SimpleQueue[tuple[int, Job | None] | None] = queue.SimpleQueue()
+    def run(self) -> None:
+        """Returns when the front has closed the socket."""
+        try:
+            while True:
+                self._take_in()
+                outputs, self._outputs = self._outputs + self._engine.step(), []
+                # This blocks if the front lags, which keeps outputs from piling up.
+                self._front.sendall(encode(StepReport(outputs, self._engine.stats())))
+        except ConnectionError:
+            self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def submit(self, job_id: int, job: Job) -> None:
-        self._inbox.put((job_id, job))
+    def _take_in(self) -> None:
+        """Waits only if there is nothing else to do."""
+        ready = self._selector.select(0 if self._engine.has_work or self._inbox else None)
+        deadline = time.perf_counter() + _MAX_INTAKE_S
+        while (ready or self._inbox) and time.perf_counter() < deadline:
+            for key, _ in ready:
+                self._receive() if key.fileobj is self._front else self._add_compiled()
+            while self._inbox and time.perf_counter() < deadline:
+                self._handle(self._inbox.popleft())
+            ready = self._selector.select(0)
 
-    def cancel(self, job_id: int) -> None:
-        self._inbox.put((job_id, None))
+    def _receive(self) -> None:
+        if not (data := self._front.recv(_READ_BYTES)):
+            raise ConnectionResetError
+        self._inbox += self._reader.feed(data)
 
-    def stop(self) -> None:
-        self._inbox.put(None)
+    def _handle(self, message: Submit | Cancel) -> None:
+        if isinstance(message, Cancel):
+            self._engine.cancel(message.job_id)
+            if compiling := self._compiling.pop(message.job_id, None):
+                compiling[1].cancel()
+            return
+        try:
+            self._add(message.job_id, self._decode_job(message.job))
+        except MissingSourceError as error:
+            self._outputs.append(Output(message.job_id, error=JobError.of(error)))
+        except Exception as error:
+            self._engine.fail(message.job_id, error)
 
-    def run(self, deliver: Callable[[list[Output]], None]) -> None:
-        """Step until stopped, handing over each step's outputs at once."""
-        while True:
-            deadline = time.perf_counter() + _MAX_INTAKE_S
-            while not (self.engine.has_work and (self._inbox.empty() or time.perf_counter() > deadline)):
-                is_idle, message = not self.engine.has_work, self._inbox.get()
-                deadline = time.perf_counter() + _MAX_INTAKE_S if is_idle else deadline
-                if message is None:
-                    return
-                job_id, job = message
-                if job is None:
-                    self.engine.cancel(job_id)
-                else:
-                    self.engine.add(job_id, job)
-            if outputs := self.engine.step():
-                deliver(outputs)
+    def _add(self, job_id: int, job: Job) -> None:
+        """A job whose constraint is compiled and at its start goes straight in. Other matchers are built on threads."""
+        start = job.constraint and self._engine.matchers.peek(job.constraint, job.cache_scope)
+        if job.constraint is None or (start and not (job.reply_ids or job.bans)):
+            self._engine.add(job_id, job, start)
+        elif start or job.constraint.source:
+            future = self._threads.submit(self._engine.matcher_for, job, start)
+            self._compiling[job_id] = job, future
+            future.add_done_callback(lambda done: done.cancelled() or os.write(self._signal_compiled, b"."))
+        else:
+            raise MissingSourceError
+
+    def _add_compiled(self) -> None:
+        os.read(self._compiled_signal, _READ_BYTES)
+        for job_id in [job_id for job_id, (_, future) in self._compiling.items() if future.done()]:
+            job, future = self._compiling.pop(job_id)
+            try:
+                self._engine.add(job_id, job, future.result())
+            except Exception as error:
+                self._engine.fail(job_id, error)

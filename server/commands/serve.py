@@ -1,4 +1,4 @@
-"""Runs `tooljig serve`: the engine on the main thread, and HTTP on another."""
+"""Runs `tooljig serve`: the main thread loads and then watches the engine's process, and another serves HTTP."""
 
 import logging
 import socket
@@ -13,7 +13,7 @@ from server.commands.signals import exit_at_once_on_signals, handle_signals
 from server.commands.welcome import print_welcome
 from server.config.logs import set_up_logging
 from server.config.settings import ServeSettings, is_loopback
-from server.errors import StartError
+from server.errors import EngineDiedError, StartError
 from server.http.errors import ApiError
 from server.http.middleware import with_middleware
 from server.http.server import HttpServer
@@ -70,10 +70,8 @@ def _serve_here(settings: ServeSettings, listener: socket.socket, loader_class: 
     thread.start()
     try:
         run_service(settings.service, on_ready, loader_class)
-    except Exception as error:
-        if ready is None:
-            raise
-        logger.exception("The engine has died")
+    except EngineDiedError as error:
+        logger.error("The engine has died: %s", error)
         raise SystemExit(1) from error
     finally:
         http.should_exit = True

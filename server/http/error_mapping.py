@@ -7,7 +7,14 @@ from contextlib import contextmanager
 from chat_templates.request import RequestError
 from decoding.constraints.constraint import GrammarError, WorkersBusyError
 from decoding.sampling import SamplingError
-from server.errors import BodyTooLargeError, LimitError, ReplyTimeoutError, ShutdownError, UnknownModelError
+from server.errors import (
+    BodyTooLargeError,
+    EngineDiedError,
+    LimitError,
+    ReplyTimeoutError,
+    ShutdownError,
+    UnknownModelError,
+)
 from server.http.errors import ApiError
 
 logger = logging.getLogger(__name__)
@@ -47,6 +54,8 @@ def as_api_error(error: Exception, params: Params | None = None) -> ApiError:
             return ApiError(429, str(error), code="constraint_workers_busy")
         case GrammarError():  # not a 5xx: clients would retry what fails the same way each time
             return ApiError(400, f"The constraint cannot be enforced: {error}")
+        case EngineDiedError():
+            return ApiError(500, "The engine has died. The server's log has the details.")
         case SamplingError():
             return ApiError(500, f"Generation failed: {error}.")
     logger.error("A request failed", exc_info=error)

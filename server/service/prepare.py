@@ -90,7 +90,7 @@ class Preparer:
         prompt = self.template.render(request, job.cache_scope)
         max_tokens = min(job.max_tokens, self._room(prompt))
         grammar = self._compiler.compile(request, prompt.thinking, job.cache_scope)
-        job = replace(job, prompt_ids=prompt.token_ids, max_tokens=max_tokens, matcher=grammar.matcher)
+        job = replace(job, prompt_ids=prompt.token_ids, max_tokens=max_tokens, constraint=grammar.spec)
         return Setup(request, grammar, prompt.thinking, job)
 
     def _prepare(self, request: TurnRequest, generation: GenerationSettings, cache_scope: str) -> PreparedTurn:
@@ -111,10 +111,10 @@ class Preparer:
                 min(max_tokens, room),
                 # Far apart, so that the second choice of seed 1 is not the first choice of seed 2.
                 replace(sampling, seed=sampling.seed + index * 0xD1B54A32D192ED03),
-                grammar.matcher,
+                grammar.spec,
                 grammar.draft_key,
-                generation.min_tokens,
-                generation.ignore_end and grammar.matcher is None,
+                min(generation.min_tokens, room),
+                generation.ignore_end and grammar.spec is None,
                 cache_scope,
                 generation.is_traced,
             )

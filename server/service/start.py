@@ -1,13 +1,20 @@
-"""Loads the model and runs its engine, for `tooljig serve` and for each Ray replica."""
+"""Starts the service with its engine's process, for `tooljig serve` and for each Ray replica."""
 
 import gc
 import logging
-from collections.abc import Callable
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
+
+from huggingface_hub import constants as hub_constants
 
 from chat_templates.request import Message, RequestError, TurnRequest
 from server.config.settings import ServiceSettings
 from server.errors import StartError
+from server.service.engine_process import EngineProcess
+from server.service.interpreter import tune_interpreter
 from server.service.model_source import check_source
 
 if TYPE_CHECKING:
@@ -22,25 +29,36 @@ def run_service(
     on_ready: Callable[["TurnService"], None],
     loader_class: "type[ModelLoader] | None" = None,
 ) -> None:
-    """Returns when the engine is stopped.
-
-    One thread both loads the model and steps it: a second team of OpenMP threads would slow every operation.
-    """
+    """Returns when the engine is stopped, and raises `EngineDiedError` if it ends by itself."""
     logger.info("Loading %s", settings.model.name)
     check_source(settings.model.name)
-    gc.disable()  # collections would only slow the imports
-    # Slow, so a wrong name is reported first.
-    from decoding.model.load import ModelLoader
-    from server.service.load import load_service, tune_interpreter
+    log_level = logging.getLevelName(logger.getEffectiveLevel())
+    with EngineProcess(settings, loader_class, log_level, hub_constants.HF_HUB_OFFLINE) as engine:
+        with nullcontext() if settings.model.trusts_remote_code else _torch_hidden():
+            gc.disable()  # collections would only slow the imports
+            from server.service.load import load_service  # slow, so the engine's process is started first
 
-    gc.freeze()
-    gc.enable()
-    service = load_service(settings, loader_class or ModelLoader)
-    if settings.defaults.template_options:
-        _check_template_options(service)
-    tune_interpreter()
-    on_ready(service)
-    service.engine.run_engine()
+            gc.freeze()
+            gc.enable()
+            service = load_service(settings, engine)
+        if settings.defaults.template_options:
+            _check_template_options(service)
+        tune_interpreter()
+        on_ready(service)
+        service.engine.wait_for_engine()
+
+
+@contextmanager
+def _torch_hidden() -> Iterator[None]:
+    """transformers imports torch if it finds it, which takes seconds and memory that a tokenizer has no use for."""
+    os.environ["TRANSFORMERS_NO_ADVISORY_WARNINGS"] = "1"  # or it says that torch is missing
+    if "transformers" not in sys.modules:  # it looks only once
+        sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules.get("torch", True) is None:
+            del sys.modules["torch"]
 
 
 def _check_template_options(service: "TurnService") -> None:

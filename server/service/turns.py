@@ -6,11 +6,11 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 
+from prometheus_client import ProcessCollector
+
 from chat_templates.events import Event, TokenScore, TurnEnd
 from chat_templates.reply.attempt import Setup
 from chat_templates.reply.turn import Turn
-from decoding.engine.engine import Engine
-from decoding.engine.worker import Worker
 from decoding.job import Job
 from server.errors import LimitError, ReplyTimeoutError
 from server.service.engine_client import EngineClient
@@ -19,12 +19,13 @@ from server.service.prepare import PreparedTurn, Preparer
 
 
 class TurnService:
-    def __init__(self, engine: Engine, preparer: Preparer) -> None:
-        self.engine = EngineClient(Worker(engine))
+    def __init__(self, engine: EngineClient, preparer: Preparer) -> None:
+        self.engine = engine
         self.preparer = preparer
-        self.metrics = Metrics(engine.stats)
+        self.metrics = Metrics(lambda: engine.stats)
+        ProcessCollector("tooljig_engine", lambda: engine.process.pid, registry=self.metrics.registry)
         # One request's choices take a quarter of the engine's slots at most, so that a large `n` blocks nobody.
-        self._max_choices_at_once = max(engine.settings.max_num_seqs // 4, 1)
+        self._max_choices_at_once = max(engine.max_num_seqs // 4, 1)
 
     async def run(self, turn: PreparedTurn) -> AsyncGenerator[tuple[int, list[Event]]]:
         """Each step's events with their choice's index. Closing the generator cancels what is left."""
@@ -77,7 +78,7 @@ class TurnService:
                 yield events
 
     async def _prefill(self, prepared: PreparedTurn, job: Job, started: float) -> AsyncGenerator[list[Event]]:
-        async with aclosing(self.engine.generate(replace(job, max_tokens=1, matcher=None))) as outputs:
+        async with aclosing(self.engine.generate(replace(job, max_tokens=1, constraint=None))) as outputs:
             yield [TurnEnd("length", 0, 0, (await anext(outputs)).num_cached_tokens)]
 
     async def _generate(self, prepared: PreparedTurn, job: Job, started: float) -> AsyncGenerator[list[Event]]:

@@ -21,7 +21,7 @@ class Replies:
     def start(self, prompt, reply="", grammar=None, **options):
         """A sequence that has written `reply`, and its guesser, which has learnt from that."""
         encode, matcher = self._vocabulary.encode, grammar and Matcher.compile(grammar, self._vocabulary)
-        sequence = Sequence(0, Job(encode(prompt), 99, Sampling(), matcher, **options), self._vocabulary)
+        sequence = Sequence(0, Job(encode(prompt), 99, Sampling(), **options), matcher, self._vocabulary)
         guesser = NgramGuesser(self._tables, sequence)
         while rest := reply[len(self._text(sequence.token_ids[sequence.num_prompt_tokens :])) :]:
             guess = guesser.guess(guesser.context, sequence.matcher)

@@ -4,12 +4,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from decoding.constraints.llguidance_engine.matcher import Matcher
 from decoding.job import Job
 from decoding.model.eager import runner
 from decoding.model.eager.sampler import HostPicks
-from decoding.sampling import Sampling, SamplingError
-from tests.models import assert_same_outputs, generate, make_engine, prepared, run_jobs, tiny_model
+from decoding.sampling import Sampling
+from tests.models import assert_same_outputs, generate, lark, make_engine, prepared, run_jobs, tiny_model
 
 GRAMMAR = r"""
 start: "[" entry (", " entry){2,5} "]"
@@ -30,12 +29,12 @@ def model(reference):
 
 
 @pytest.fixture(scope="module")
-def matcher(vocabulary):
-    return Matcher.compile(GRAMMAR, vocabulary)
+def constraint():
+    return lark(GRAMMAR)
 
 
 @pytest.fixture(scope="module")
-def jobs(matcher):
+def jobs(constraint):
     rng = random.Random(1)
     shared = rng.choices(range(5000), k=120)
     few_tokens = dict.fromkeys(range(300, 303), 30.0)  # repetitive, so that drafts hit without a grammar too
@@ -56,7 +55,7 @@ def jobs(matcher):
             frame_texts=(b'"size":',),
         )
         for sampling in samplings
-        for grammar, reports_overrules in ((None, False), (matcher, False), (matcher, True))
+        for grammar, reports_overrules in ((None, False), (constraint, False), (constraint, True))
     ]
 
 
@@ -111,8 +110,8 @@ def test_picks_without_their_masks_change_no_output(model, vocabulary, jobs, pla
     assert num_refused > 20
 
 
-def test_logprobs_are_the_models_own_for_forced_tokens_too(model, reference, vocabulary, matcher):
-    job = Job([5, 6, 7], 200, Sampling(temperature=0.7, num_top_logprobs=3), matcher)
+def test_logprobs_are_the_models_own_for_forced_tokens_too(model, reference, vocabulary, constraint):
+    job = Job([5, 6, 7], 200, Sampling(temperature=0.7, num_top_logprobs=3), constraint)
     with_logprobs, without = run_jobs(make_engine(model, vocabulary), [job, replace(job, sampling=Sampling(0.7))])
     with torch.no_grad():
         expected = reference(torch.tensor([job.prompt_ids + without.token_ids])).logits[0, 2:-1].log_softmax(-1)
@@ -123,8 +122,8 @@ def test_logprobs_are_the_models_own_for_forced_tokens_too(model, reference, voc
         assert [top_id for top_id, _ in logprobs.top] == row.topk(3).indices.tolist()
 
 
-def test_overrules_are_reported_for_forced_tokens_too_but_not_within_frames(model, reference, vocabulary, matcher):
-    job = Job([5, 6, 7], 200, GREEDY, matcher, reports_overrules=True, frame_texts=(b'"colour":',))
+def test_overrules_are_reported_for_forced_tokens_too_but_not_within_frames(model, reference, vocabulary, constraint):
+    job = Job([5, 6, 7], 200, GREEDY, constraint, reports_overrules=True, frame_texts=(b'"colour":',))
     watched, plain = run_jobs(make_engine(model, vocabulary), [job, replace(job, reports_overrules=False)])
     with torch.no_grad():
         top_ids = reference(torch.tensor([job.prompt_ids + plain.token_ids])).logits[0, 2:-1].argmax(-1).tolist()
@@ -135,9 +134,9 @@ def test_overrules_are_reported_for_forced_tokens_too_but_not_within_frames(mode
     assert {b"size", b"note"} <= overruled and b"colour" not in overruled
 
 
-def test_given_tokens_open_the_reply_with_their_logprobs(model, vocabulary, matcher):
+def test_given_tokens_open_the_reply_with_their_logprobs(model, vocabulary, constraint):
     given = vocabulary.encode('[{"colour": "sl')
-    job = Job([5, 6, 7], 200, replace(GREEDY, num_top_logprobs=0), matcher, forced_ids=given)
+    job = Job([5, 6, 7], 200, replace(GREEDY, num_top_logprobs=0), constraint, forced_ids=given)
     (result,) = run_jobs(make_engine(model, vocabulary), [job])
     assert result.token_ids[: len(given)] == given and len(result.logprobs) == len(result.token_ids)
 
@@ -154,7 +153,7 @@ def test_repetition_penalty_equals_transformers(model, reference, vocabulary):
 
 def test_forced_tokens_take_no_steps(model, vocabulary):
     engine = make_engine(model, vocabulary)
-    (result,) = run_jobs(engine, [Job([5], 50, GREEDY, Matcher.compile('start: "Only this."', vocabulary))])
+    (result,) = run_jobs(engine, [Job([5], 50, GREEDY, lark('start: "Only this."'))])
     assert result.token_ids == [*vocabulary.encode("Only this."), *vocabulary.end_ids]
     assert (result.finish_reason, engine.counts.steps) == ("stop", 0)
 
@@ -212,7 +211,7 @@ def test_cancelling_returns_the_pages(model, vocabulary):
 def test_a_job_that_cannot_run_fails_alone(model, vocabulary):
     jobs = [Job([10**7], 5, GREEDY), Job([], 5, GREEDY), Job([5], 10**7, GREEDY), Job([5], 5, GREEDY)]
     results = run_jobs(make_engine(model, vocabulary), jobs)
-    assert [type(result.error) for result in results] == [ValueError, ValueError, ValueError, type(None)]
+    assert [result.error and result.error.kind for result in results] == ["ValueError"] * 3 + [None]
 
 
 def test_one_jobs_nan_does_not_reach_the_others(reference, vocabulary):
@@ -222,7 +221,7 @@ def test_one_jobs_nan_does_not_reach_the_others(reference, vocabulary):
     poisoned, beside = run_jobs(engine, [Job([13] * 9, 5, GREEDY), Job([5, 6], 5, GREEDY)])
     engine.pool.clear_cache()
     (after,) = run_jobs(engine, [Job([5, 6], 5, GREEDY)])
-    assert isinstance(poisoned.error, SamplingError)
+    assert poisoned.error.kind == "SamplingError"
     assert beside.token_ids == after.token_ids == generate(reference, [5, 6], 5)
 
 
@@ -236,7 +235,7 @@ def test_a_failed_step_leaves_nothing_in_the_cache(model, reference, vocabulary)
     with model.register_forward_pre_hook(run_out_of_memory):
         (failed,) = run_jobs(engine, [Job(prompt, 5, GREEDY)])
     (again,) = run_jobs(engine, [Job(prompt, 5, GREEDY)])
-    assert isinstance(failed.error, MemoryError)
+    assert failed.error.kind == "MemoryError"
     assert (again.num_cached_tokens, again.token_ids) == (0, generate(reference, prompt, 5))
 
 
@@ -250,7 +249,7 @@ def test_a_job_that_breaks_its_step_fails_alone(model, reference, vocabulary):
 
     with model.get_input_embeddings().register_forward_pre_hook(run_out_of_memory):
         first, failed, last = run_jobs(engine, [Job(prompt, 5, GREEDY) for prompt in prompts])
-    assert isinstance(failed.error, MemoryError)
+    assert failed.error.kind == "MemoryError"
     assert [first.token_ids, last.token_ids] == [generate(reference, prompt, 5) for prompt in prompts[::2]]
 
 

@@ -5,13 +5,12 @@ import random
 import pytest
 
 from benchmarks.gpu.tokenizer import train_tokenizer, vocabulary_of
-from decoding.constraints.llguidance_engine.matcher import Matcher
 from decoding.engine.engine import EngineSettings
 from decoding.engine.overlap import Overlap
 from decoding.job import Job
 from decoding.sampling import Sampling
 from tests.decoding.engine.toy_runner import NUM_TOKENS, POISON, ToyRunner
-from tests.models import assert_same_outputs, joined, run_jobs, steady_engine
+from tests.models import assert_same_outputs, joined, lark, run_jobs, steady_engine
 
 GREEDY = Sampling(temperature=0)
 SAMPLINGS = [
@@ -73,7 +72,7 @@ def test_after_a_failed_step_only_its_cause_fails(toy, max_steps_in_flight):
     engine, _ = toy(max_steps_in_flight=max_steps_in_flight)
     jobs = [text_job(100, 9, 5), Job([100, POISON], 5, GREEDY), text_job(100, 7, 5), text_job(300, 7, 5)]
     results = run_jobs(engine, jobs)
-    assert results.pop(1).error is not None
+    assert results.pop(1).error.kind == "MemoryError"
     assert_same_outputs(results, run_jobs(toy()[0], [jobs[0], *jobs[2:]]))
     assert engine.pool.num_available == engine.pool.num_pages
 
@@ -106,16 +105,16 @@ def test_two_batches_pay_only_if_the_host_takes_longer_than_a_step():
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_no_schedule_changes_a_reply_or_keeps_a_page(toy, small_vocabulary, seed):
+def test_no_schedule_changes_a_reply_or_keeps_a_page(toy, seed):
     rng = random.Random(seed)
-    matchers = [None, None, *(Matcher.compile(grammar, small_vocabulary) for grammar in GRAMMARS)]
+    constraints = [None, None, *map(lark, GRAMMARS)]
     prefixes = [rng.choices(range(100, 400), k=30) for _ in range(3)]
     jobs = [
         Job(
             rng.choice(prefixes)[: rng.randrange(30)] + rng.choices(range(100, 400), k=rng.randrange(1, 6)),
             rng.randrange(1, 50),
             rng.choice(SAMPLINGS),
-            rng.choice(matchers),
+            rng.choice(constraints),
             reports_overrules=rng.random() < 0.5,
         )
         for _ in range(24)

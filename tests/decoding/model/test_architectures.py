@@ -5,7 +5,6 @@ import torch
 from torch import nn
 from transformers import AutoConfig, AutoModelForImageTextToText
 
-from decoding.constraints.llguidance_engine.matcher import Matcher
 from decoding.engine.engine import EngineSettings
 from decoding.job import Job
 from decoding.model.description import describe_model
@@ -14,7 +13,7 @@ from decoding.model.load import ModelLoader
 from decoding.model.parity import VERIFIED_TYPES
 from decoding.model.settings import ModelSettings
 from decoding.sampling import Sampling
-from tests.models import cpu_runner, generate, make_engine, prepared, run_jobs, steady_engine, tiny_model
+from tests.models import cpu_runner, generate, lark, make_engine, prepared, run_jobs, steady_engine, tiny_model
 
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
 DELTA_NET = {
@@ -98,8 +97,8 @@ def test_recurrent_models_equal_transformers_and_resume_from_snapshots(model_typ
 
 def test_recurrent_models_survive_preemption_and_take_forced_tokens(vocabulary):
     reference = tiny_model(vocabulary.num_tokens, "qwen3_5_text", **DELTA_NET)
-    matcher = Matcher.compile('start: /[a-z]{9}/ " is forced, word for word: " /[a-z ]{80}/', vocabulary)
-    jobs = [Job([index + 1] * 9, 30, GREEDY, matcher) for index in range(3)]
+    constraint = lark('start: /[a-z]{9}/ " is forced, word for word: " /[a-z ]{80}/')
+    jobs = [Job([index + 1] * 9, 30, GREEDY, constraint) for index in range(3)]
     roomy, runner = (
         make_engine(prepared(reference), vocabulary),
         cpu_runner(prepared(reference), vocabulary.num_tokens, 2**23),

@@ -7,7 +7,7 @@ import torch
 
 from decoding.job import Job
 from decoding.model.cpu import has_kernels
-from decoding.sampling import Sampling, SamplingError
+from decoding.sampling import Sampling
 from tests.models import make_engine, prepared, run_jobs, tiny_model
 
 pytestmark = pytest.mark.skipif(not has_kernels(), reason="needs AVX-512 BF16")
@@ -79,7 +79,7 @@ def test_nan_fails_its_own_job_and_does_not_linger_in_the_pages(few_tokens):
     model.get_input_embeddings().weight[13] = float("nan")
     engine = make_engine(model, few_tokens, caches_prefixes=False)
     poisoned, beside = run_jobs(engine, [Job([13] * 30 + [5], 5, SCORED), job])
-    assert isinstance(poisoned.error, SamplingError)
+    assert poisoned.error.kind == "SamplingError"
     assert run_jobs(engine, [job])[0].logprobs == beside.logprobs != []
 
 

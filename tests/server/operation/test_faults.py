@@ -6,11 +6,13 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import urlsplit
 
 import httpx
+import psutil
 import pytest
 from safetensors.torch import load_file, save_file
 
@@ -32,6 +34,19 @@ signal.signal(signal.SIGALRM, sabotage)
 """
 
 
+def engine_of(server):
+    (engine,) = psutil.Process(server.process.pid).children()
+    return engine
+
+
+def has_ended(process):
+    """A container's PID 1 may never reap it."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def frames_around(server, interruption, **changes):
     with httpx.stream("POST", f"{server.url}/chat/completions", json=LONG | changes, timeout=120) as reply:
         lines = (line.removeprefix("data: ") for line in reply.iter_lines() if line)
@@ -49,21 +64,37 @@ def test_nan_ends_one_request_and_sigterm_lets_a_stream_finish(random_model_fold
     def fail_and_stop():
         reply = server.post({"messages": user("poison")})
         assert (reply.status_code, "not finite" in reply.json()["error"]["message"]) == (500, True)
+        for number in (signal.SIGINT, signal.SIGTERM):  # a terminal and systemd send these to every process
+            engine.send_signal(number)
         server.process.terminate()
 
     with serving(folder, "--shutdown-timeout", 600, OMP_NUM_THREADS="1") as server:
+        engine = engine_of(server)
         unpoisoned = dict.fromkeys(tokenizer.encode("poison"), -100)
         *_, last, done = frames_around(server, fail_and_stop, logit_bias=unpoisoned)
         assert (json.loads(last)["choices"][0]["finish_reason"], done) == ("length", "[DONE]")
-        assert server.process.wait(60) == 0
+        assert server.process.wait(60) == 0 and not engine.is_running()
 
 
-def test_when_the_engine_dies_streams_get_an_error_and_the_process_fails(random_model_folder, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGALRM, signal.SIGKILL], ids=["device lost", "killed"])
+def test_when_the_engine_dies_streams_get_an_error_and_the_process_fails(number, random_model_folder, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(SABOTAGE)
-    with serving(random_model_folder, PYTHONPATH=str(tmp_path), OMP_NUM_THREADS="1") as server:
-        *_, last, done = frames_around(server, lambda: server.process.send_signal(signal.SIGALRM))
+    with serving(
+        random_model_folder, PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path]), OMP_NUM_THREADS="1"
+    ) as server:
+        *_, last, done = frames_around(server, lambda: engine_of(server).send_signal(number))
         assert (json.loads(last)["error"]["type"], done) == ("server_error", "[DONE]")
         assert server.process.wait(60) != 0
+
+
+def test_only_the_engine_loads_torch_and_it_does_not_outlive_a_killed_server(random_model_folder):
+    with serving(random_model_folder, OMP_NUM_THREADS="1") as server:
+        front, engine = psutil.Process(server.process.pid), engine_of(server)
+        assert [any("libtorch" in m.path for m in p.memory_maps()) for p in (front, engine)] == [False, True]
+        assert not engine.net_connections() and not any(c.laddr for c in engine.net_connections("unix"))
+        with pytest.raises(httpx.TransportError):
+            frames_around(server, server.process.kill)
+        wait_until(lambda: has_ended(engine))
 
 
 def test_a_client_that_stops_reading_loses_its_place(random_model_folder):

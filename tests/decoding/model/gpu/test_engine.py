@@ -5,13 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from decoding.constraints.llguidance_engine.matcher import Matcher
 from decoding.job import Job
 from decoding.model.gpu import start
 from decoding.model.gpu.layers import FusedLayer
-from decoding.sampling import Sampling, SamplingError
+from decoding.sampling import Sampling
 from tests.decoding.model.gpu.support import GRANITE_4, HAS_GPU, gpu_engine, needs_gpu, on_device
-from tests.models import assert_same_outputs, generate, make_engine, prepared, run_jobs, tiny_model
+from tests.models import assert_same_outputs, generate, lark, make_engine, prepared, run_jobs, tiny_model
 
 GRAMMAR = r"""
 start: "[" entry (", " entry){1,2} "]"
@@ -45,7 +44,7 @@ def reference(small_vocabulary):
 @pytest.mark.parametrize("uses_graphs", [True, pytest.param(False, marks=needs_gpu)])
 def test_a_mixed_load_gives_the_cpu_paths_tokens(reference, small_vocabulary, uses_graphs):
     rng = random.Random(1)
-    matcher = Matcher.compile(GRAMMAR, small_vocabulary)
+    constraint = lark(GRAMMAR)
     catalog = rng.choices(range(400), k=135)
     few_tokens = dict.fromkeys(range(300, 302), 30.0)  # repetitive, so that drafts hit without a grammar too
     jobs = [
@@ -53,9 +52,9 @@ def test_a_mixed_load_gives_the_cpu_paths_tokens(reference, small_vocabulary, us
             catalog + rng.choices(range(400), k=extra), max_tokens, replace(sampling, seed=extra), grammar, min_tokens=2
         )
         for extra, max_tokens, sampling, grammar in [
-            (1, 40, GREEDY, matcher),
-            (12, 40, Sampling(temperature=1.5), matcher),
-            (5, 12, Sampling(num_top_logprobs=2), matcher),
+            (1, 40, GREEDY, constraint),
+            (12, 40, Sampling(temperature=1.5), constraint),
+            (5, 12, Sampling(num_top_logprobs=2), constraint),
             (3, 12, replace(GREEDY, logit_bias=few_tokens, frequency_penalty=0.02, repetition_penalty=1.01), None),
             (7, 6, Sampling(temperature=0.8, top_p=0.9, top_k=40, min_p=0.01), None),
         ]
@@ -102,6 +101,6 @@ def test_one_jobs_nan_reaches_no_other_job(reference, small_vocabulary):
     engine.pool.clear_cache()
     (after,) = run_jobs(engine, [Job([*opening, 5], 2, GREEDY)])
 
-    assert isinstance(poisoned.error, SamplingError)
+    assert poisoned.error.kind == "SamplingError"
     assert sharing.num_cached_tokens == 16
     assert sharing.token_ids == after.token_ids == generate(reference, [*opening, 5], 2)
