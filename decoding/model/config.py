@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from huggingface_hub.errors import StrictDataclassError
 from transformers import AutoConfig
 
 from decoding.model.errors import UnsupportedModelError
@@ -9,7 +10,10 @@ from decoding.model.settings import ModelSettings
 
 
 def read_config(settings: ModelSettings) -> Any:
-    config = AutoConfig.from_pretrained(settings.name, trust_remote_code=settings.trusts_remote_code)
+    try:
+        config = AutoConfig.from_pretrained(settings.name, trust_remote_code=settings.trusts_remote_code)
+    except StrictDataclassError as error:
+        raise ValueError(f"its config.json is not valid: {error}") from error
     if config.is_encoder_decoder or not getattr(config.get_text_config(), "is_causal", True):
         raise UnsupportedModelError(f"'{config.model_type}' is not a decoder-only language model")
     if getattr(config, "quantization_config", None):

@@ -84,8 +84,15 @@ class ModelLoader:
         dtype = config.dtype if settings.dtype == "auto" else settings.dtype
         try:
             with torch.device("meta"):
-                model = self._auto_class.from_config(config, dtype=dtype, trust_remote_code=settings.trusts_remote_code)
+                model = self._auto_class.from_config(
+                    config,
+                    dtype=dtype,
+                    attn_implementation=ATTENTION_NAME,
+                    trust_remote_code=settings.trusts_remote_code,
+                )
         except Exception as error:  # an odd config or a missing package can fail in any way
+            if error.args == (ATTENTION_NAME,):  # older code looks its attention class up by that name
+                raise UnsupportedModelError("it does not use transformers' attention interface") from error
             raise UnsupportedModelError(f"transformers cannot build it from its config: {error!r}") from error
         keep_text_part(model)
         return model

@@ -77,7 +77,7 @@ def _shrink(config: Any, max_length: int) -> Any:
     # Through the constructor, so that the settings that follow from these are worked out again.
     vars(text).update(vars(type(text).from_dict(_shrunk("", settings, max_length))))
     for tower in (getattr(small, name) for name in small.sub_configs):
-        if tower is not text and hasattr(tower, "num_hidden_layers"):
+        if tower is not text and hasattr(tower, "num_hidden_layers") and not hasattr(tower, "layer_types"):
             tower.num_hidden_layers = 1
     return small
 

@@ -39,13 +39,13 @@ def check_parity(miniature: Any, dtype: torch.dtype, prepare: Callable[[Any], No
     rng = random.Random(0)
     prefix, *tails = (rng.choices(range(3, VOCAB_SIZE - 1), k=length) for length in (_PREFIX_TOKENS, 10, 7))
     damp_layers(miniature)
-    miniature.set_attn_implementation("eager")
+    miniature.config._attn_implementation = "eager"  # the public setter warns of each tower that was removed
     with torch.inference_mode():
         first, second = (miniature(input_ids=torch.tensor([prefix + tail])).logits[0] for tail in tails)
     expected = torch.cat([first, second[_PREFIX_TOKENS:]])
 
     def our_logits(model: Any) -> Tensor:
-        model.set_attn_implementation(ATTENTION_NAME)
+        model.config._attn_implementation = ATTENTION_NAME
         prepare(model)
         return _run_steps(EagerRunner(model, VOCAB_SIZE, _POOL_BYTES), prefix, *tails)
 

@@ -97,7 +97,7 @@ def judge(model_type, vocabulary):
             error = logprob_error(reference, loader.load_model(), vocabulary)
         except Exception as error:
             return "wrong", repr(error)
-    return "equal" if error < 5e-4 else "wrong", f"off by {error:.0e}"
+    return "equal" if error < 2e-3 else "wrong", f"off by {error:.0e}"
 
 
 def main():

@@ -61,6 +61,12 @@ def test_an_architecture_that_differs_is_refused(model_type, settings, cause, tm
         check(tmp_path, model_type, **settings)
 
 
+def test_an_invalid_config_is_refused(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "llama", "hidden_size": "wide"}')
+    with pytest.raises(ValueError, match=r"config\.json is not valid"):
+        ModelLoader(ModelSettings(str(tmp_path), "cpu"))
+
+
 def test_a_missed_window_in_one_late_layer_is_noticed(tmp_path, monkeypatch):
     build = modeling_gemma2.Gemma2Attention.__init__
 
