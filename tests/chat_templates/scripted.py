@@ -5,6 +5,7 @@ import numpy as np
 from chat_templates.events import joined
 from chat_templates.reply.attempt import Setup
 from chat_templates.reply.turn import Turn
+from decoding.batch import StepResult
 from decoding.engine.engine import EngineSettings
 from decoding.model.eager.sampler import HostPicks
 from decoding.model.settings import ModelSettings
@@ -17,7 +18,7 @@ from tests.models import steady_engine
 class ScriptedModel:
     """It follows the first of its texts that the reply so far agrees with. After each conflict it has other texts."""
 
-    page_size, num_pages, max_states = 4, 2048, None
+    page_size, num_pages, max_states, max_steps_in_flight = 4, 2048, None, 1
 
     def __init__(self, vocabulary, attempts):
         self._vocabulary = vocabulary
@@ -25,7 +26,7 @@ class ScriptedModel:
         self._cache = {}  # a token id in place of each slot's keys and values
         self.prompts = []
 
-    def run(self, batch):
+    def submit(self, batch):
         self._rows = []
         for segment in batch.segments:
             slots = [(page_id, at) for page_id in segment.page_ids for at in range(self.page_size)]
@@ -33,7 +34,9 @@ class ScriptedModel:
             known = [self._cache[slot] for slot in slots[: segment.start + len(segment.token_ids)]]
             self._rows += [(known, stop + 1) for stop in range(segment.start, len(known))]
         self._points = batch.sample_points
-        return HostPicks(self, batch.sample_points)
+
+    def collect(self):
+        return StepResult(HostPicks(self, self._points), 1.0)
 
     def __getitem__(self, index):
         point, vocabulary = self._points[index], self._vocabulary

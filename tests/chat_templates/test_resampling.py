@@ -3,6 +3,7 @@
 import pytest
 
 from chat_templates.reply.resampling import MAX_RESAMPLES, Resampler
+from decoding.constraints.banned_texts import BannedTexts
 from decoding.constraints.llguidance_engine.matcher import Matcher
 
 
@@ -18,10 +19,12 @@ def resampling(vocabulary):
             resumed = resampler.go_back(token_ids, num_fixed, (text.index(value), text.index(value) + len(value)))
             if resumed is None:
                 return None
-            num_kept, constraint = resumed
+            num_kept, bans = resumed
 
             def allows(rest):
-                matcher = constraint.copy()
+                inner = start.copy()
+                inner.consume(token_ids[:num_kept])
+                matcher = BannedTexts(inner, bans, vocabulary)
                 for token_id in (vocabulary.encode(char)[0] for char in rest):
                     if not matcher.allows(token_id):
                         return False
