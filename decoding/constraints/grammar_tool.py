@@ -53,4 +53,4 @@ class GrammarToolSchema(Schema):
                 return start + num_consumed
             if time.thread_time() > deadline:
                 raise GrammarError(f"checking a call against its tool's grammar takes more than {_MAX_PARSE_S} s")
-        return None if matcher.allows(_TOKENIZER.eos_token) else len(value)
+        return None if matcher.is_accepting else len(value)

@@ -149,6 +149,18 @@ def test_the_check_of_a_custom_tool_is_bounded(compiler):
         schema.check(json.dumps({"input": "a" * 100_000}).encode())
 
 
+@pytest.mark.slow
+def test_a_custom_tool_with_a_finite_grammar_takes_exactly_its_texts(compiler):
+    parameters = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+    texts = ["2 + 3", "x" * 16]
+    custom = Tool("f", parameters=parameters, input_grammar=f"start: {' | '.join(map(json.dumps, texts))}")
+    schema = compiler.compile(TurnRequest((), (custom,)), None).tool_schemas["f"]
+    for text in texts:
+        assert schema.check(json.dumps({"input": text}).encode()) is None
+        for wrong in (text[:-1], text + "x"):
+            assert schema.check(json.dumps({"input": wrong}).encode()).keyword == "grammar"
+
+
 REGEX_PARTS = r"a b é 1 . \d \w \b \ / \/ ( ) ( ) (?: (?i) (?x) (?=a) [ ] [a-c] [^a] | * + ? {2} {1,3} {3,1} { ^ $ \1 #"
 LARK_PARTS = r'"a" "" "\x" /b+/ /(/ x X start ( ) | * ? {2} ~ & } %lark{ %json{} %ignore <[5]> <a> [lazy] :: "a".."c"'
 GBNF_PARTS = r'"a" "" "\x" [a-c] [^ ] x root ( ) | * + ? {2} {3,1} . ::= #'

@@ -54,6 +54,11 @@ class CostlyMatcher:
     def is_finished(self) -> bool:
         return self._call(self._inner.is_stopped)
 
+    @property
+    def is_accepting(self) -> bool:
+        """Whether the text may end here. `allows` cannot tell: a finished matcher allows no token, not even the end."""
+        return self._call(self._inner.is_accepting)
+
     def _call(self, method: Callable[..., Result], *arguments: Any) -> Result:
         started = time.thread_time()
         result = method(*arguments)
