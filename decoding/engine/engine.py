@@ -65,7 +65,9 @@ class Engine:
         self.overlap = Overlap()
         self._max_running = max_running
         self._in_flight: deque[_StepInFlight] = deque()
+        # Work that nothing waits for is put off until the device is busy: learning, and freeing a step's matchers.
         self._learners: list[NgramGuesser] = []
+        self._spent: object = None
         self._sequences: dict[int, Sequence] = {}
         self._guessers: dict[int, NgramGuesser] = {}
         self._outputs: list[Output] = []
@@ -196,6 +198,7 @@ class Engine:
         step, started = self._in_flight[0], time.perf_counter()
         while self._learners:
             self._learners.pop().learn()
+        self._spent = None
         step.host_s += time.perf_counter() - started
         try:
             picks, device_s = self._runner.collect()
@@ -203,7 +206,7 @@ class Engine:
             self._recover(error)
             return
         started = time.perf_counter()
-        self._in_flight.popleft()
+        self._spent = self._in_flight.popleft(), picks
         for sequence_step in filter(self._is_open, step.sequence_steps):
             self._verify(sequence_step, picks)
         step.host_s += time.perf_counter() - started

@@ -51,8 +51,8 @@ class PagePool:
     def open(self, token_ids: list[int], max_reused: int, cache_scope: str = "") -> PageTable | None:
         """A table with room for the tokens, which starts with cached pages for up to `max_reused` of them."""
         table, size, serials = PageTable(serial=cache_scope), self.page_size, list[_Serial]()
-        for start in range(0, max_reused - size + 1, size):
-            found = self._cache.get((table.serial, tuple(token_ids[start : start + size])))
+        for page_tokens in itertools.islice(zip(*[iter(token_ids)] * size, strict=False), max_reused // size):
+            found = self._cache.get((table.serial, page_tokens))
             if found is None:
                 break
             table.page_ids.append(found[0])
@@ -63,15 +63,16 @@ class PagePool:
             del table.page_ids[-1], serials[-1]
             table.serial = serials[-1] if serials else cache_scope
         table.num_published = len(table.page_ids)
-        num_idle_reused = sum(page_id in self._idle for page_id in table.page_ids)
-        if self._num_missing(table, len(token_ids)) > self.num_available - num_idle_reused:
+        idle_ids = list(filter(self._idle.__contains__, table.page_ids))
+        if self._num_missing(table, len(token_ids)) > self.num_available - len(idle_ids):
             return None
         if table.serial in self._snapshots:
             if (state := self._snapshots.restore(table.serial)) is None:
                 return self.open(token_ids, max_reused, cache_scope)
             table.state = state
+        for page_id in idle_ids:
+            del self._idle[page_id]
         for page_id in table.page_ids:
-            self._idle.pop(page_id, None)
             self._num_holders[page_id] += 1
         self.grow(table, len(token_ids))
         return table

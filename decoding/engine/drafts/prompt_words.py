@@ -13,7 +13,7 @@ from decoding.engine.drafts.ngram_tables import NgramTables
 _MAX_WORDS_TRIED = 400
 _NUMBER = re.compile(rb"-?\d[\d.]*\d|\d")
 # Quoted words, names inside a sentence, and codes or dates.
-_NAME = re.compile(rb"""(?<=\s['"])\w[^'"]*|(?<=[a-z,] )[A-Z]\w+(?: [A-Z]\w+)*|\w*\d[-:/]\d[\w:/-]*""")
+_NAME = re.compile(rb"""(?<=\s['"])\w[^'"]*|(?<=[a-z,] )[A-Z]\w+(?: [A-Z]\w+)*|\b\w*\d[-:/]\d[\w:/-]*""")
 
 
 class PromptWords:
