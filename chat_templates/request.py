@@ -74,7 +74,9 @@ class SchemaNote:
 class Tool:
     name: str
     description: str | None = None
-    parameters: dict[str, Any] = field(default_factory=lambda: {"type": "object", "properties": {}})
+    parameters: dict[str, Any] = field(  # by default it takes no arguments
+        default_factory=lambda: {"type": "object", "properties": {}, "additionalProperties": False}
+    )
     is_strict: bool = False  # keys come in schema order
     input_grammar: str | None = None  # in Lark, for the one string that a free-text tool takes
 

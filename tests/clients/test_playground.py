@@ -57,12 +57,12 @@ def test_a_forced_call_and_its_trace(page):
 
 def test_a_failed_call_shows_its_conflict_and_the_schemas_notes(page):
     page.locator("#tools").fill(page.locator("#tools").input_value().replace('"parameters"', '"input_schema"'))
-    page.get_by_label("Content").fill("Refund 9400111899223197428490 euros for order A17.")
+    page.get_by_label("Content").fill("Refund 12345678901234567890123 euros for order A17.")
     page.get_by_label("tool_choice").select_option("required")
     page.get_by_label("on_conflict").select_option("error")
     page.keyboard.press("Control+Enter")
     expect(page.get_by_role("alert")).to_contain_text("maximum")
-    expect(page.locator("#conflicts dd").nth(1)).to_have_text("9400111899223197428490")
+    expect(page.locator("#conflicts dd").nth(1)).to_have_text("12345678901234567890123")
     expect(page.locator("#notes")).to_contain_text("'input_schema' was read as 'parameters'")
 
 

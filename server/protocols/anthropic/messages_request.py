@@ -32,7 +32,7 @@ class MessagesTool(FunctionDefinition):
     type: Annotated[str, refusing_built_in_tools("bash_", "text_editor_", "computer_", "browser_", "memory_")] = (
         "custom"
     )
-    parameters: JsonSchema = Field({}, alias="input_schema")
+    parameters: JsonSchema | None = Field(None, alias="input_schema")
     defer_loading: bool = False
 
     @cached_property

@@ -32,7 +32,7 @@ class FunctionDefinition(RequestModel):
 
     name: ToolName
     description: str | None = None
-    parameters: JsonSchema = {}  # noqa: RUF012
+    parameters: JsonSchema | None = None  # None takes no arguments, and {} takes any
     strict: bool = False
     found: SkipJsonSchema[Any] = None  # a FoundSchema
 
@@ -40,7 +40,9 @@ class FunctionDefinition(RequestModel):
     def normalize(cls, data: Json) -> Json:
         data = super().normalize(data)
         found = find_schema(data, cls.schema_key)
-        return data | {cls.schema_key: found.schema or {}, "found": found}
+        if cls.schema_key in data or found.notes:
+            data[cls.schema_key] = found.schema or {"type": "object", "properties": {}}  # templates read these keys
+        return data | {"found": found}
 
     def as_client_tool(self, model_name: str, description: str | None) -> ClientTool:
         found: FoundSchema = self.found

@@ -121,7 +121,7 @@ def test_the_three_protocols_give_one_prompt_and_the_same_calls(granite):
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_deferred_tool_is_found_before_its_call(babbler, stream):
     search = {"type": "tool_search_tool_regex_20251119", "name": "tool_search_tool_regex"}
-    tools = [search, {"name": "ring", "input_schema": {"properties": {}}, "defer_loading": True, "strict": True}]
+    tools = [search, {"name": "ring", "defer_loading": True}]
     reply = create(babbler, stream, messages=user("Go."), tools=tools, tool_choice={"type": "tool", "name": "ring"})
     asked, found, call = anthropic.types.Message.model_validate(reply.to_dict()).content
     assert (asked.input, found.content.tool_references[0].tool_name, call.name) == ({"pattern": "ring"}, "ring", "ring")

@@ -10,7 +10,7 @@ from pydantic import BaseModel, TypeAdapter
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 WEATHER = {"type": "function", "name": "get_weather", "description": "Get the weather in a city.", "parameters": CITY}
-RING = {"type": "function", "name": "ring", "parameters": {}}
+RING = {"type": "function", "name": "ring", "parameters": None}
 FORCED = {"model": "gpt-4o", "input": "Go.", "tool_choice": "required", "parallel_tool_calls": False}
 
 

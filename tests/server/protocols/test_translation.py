@@ -94,6 +94,11 @@ def test_a_tool_without_a_readable_schema_is_masked_out_alone(parameters):
         chat(tools=[tool("bad", parameters), tool("good")], tool_choice=tool("bad"))
 
 
+def test_a_tool_without_a_schema_takes_no_arguments_and_an_empty_schema_takes_any():
+    for made in with_tools({"name": "a"}, {"name": "b", "parameters": None}, {"name": "c", "parameters": {}}):
+        assert [tool.parameters.get("additionalProperties") for tool in made.request.tools] == [False, False, None]
+
+
 def test_mcp_names_equal_copies_any_and_no_token_limit():
     function = {"name": "shed:seeds.order/v2".ljust(128, "x"), "parameters": CITY}
     for made in with_tools(function, function, tool_choice="any", max_tokens=-1, max_output_tokens=-1):
