@@ -98,17 +98,19 @@ def test_a_deferred_function_is_loaded_and_called_in_a_namespace_of_its_name(bab
 
 
 def test_custom_tools_keep_to_their_grammar(granite):
-    def written(syntax, definition):
+    def written(syntax, definition, on_conflict="force"):
         tool = {"type": "custom", "name": "calculate", "description": "Evaluate a sum."}
         tool["format"] = {"type": "grammar", "syntax": syntax, "definition": definition}
-        (call,) = granite.client.responses.create(**FORCED | {"input": "Add 2+3."}, tools=[tool], temperature=0).output
+        options = {"input": "Add 2+3.", "temperature": 0, "extra_body": {"on_conflict": on_conflict}}
+        (call,) = granite.client.responses.create(**FORCED | options, tools=[tool]).output
         assert call.type == "custom_tool_call"
         return call.input
 
     assert written("regex", r"2 plus \d") == "2 plus 3"
     assert written("lark", 'start: "2" (" + " | " plus ") "3"') in ("2 + 3", "2 plus 3")
+    assert written("lark", 'start: "2" ("+" | " + ") "3"', "error") in ("2+3", "2 + 3")
     with pytest.raises(openai.BadRequestError, match="does not fit the tool's grammar"):
-        written("lark", "start: /(qx){300}/")
+        written("lark", "start: /(qx){300}/", "retry")
 
 
 @pytest.mark.parametrize(
