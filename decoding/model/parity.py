@@ -60,7 +60,8 @@ def _run_steps(runner: EagerRunner, prefix: list[int], first: list[int], second:
     """The logits of the three lists. Two sequences share the prefix's pages, and go on in chunks, in one batch."""
     start, state = len(prefix), dict[str, Any]()
     first_pages, second_pages = [0, 1, 2, 3, 5, 7], [0, 1, 2, 6, 4]
-    of_prefix = runner.compute_logits([Segment(prefix, 0, first_pages, state)], range(start))
+    # Rows in reverse, as some models ignore `logits_to_keep` and return every row in order.
+    of_prefix = runner.compute_logits([Segment(prefix, 0, first_pages, state)], range(start)[::-1]).flip(0)
     second_state = copy.deepcopy(state)
     chunks = []
     for low, high in [(0, 1), (1, len(first))]:

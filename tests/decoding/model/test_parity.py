@@ -80,6 +80,15 @@ def test_a_missed_window_in_one_late_layer_is_noticed(tmp_path, monkeypatch):
         check(tmp_path, "gemma2", num_hidden_layers=42, hidden_size=32, head_dim=16)
 
 
+def test_a_model_that_ignores_which_logits_are_wanted_is_refused(tmp_path, monkeypatch):
+    forward = modeling_gemma2.Gemma2ForCausalLM.forward
+    monkeypatch.setattr(
+        modeling_gemma2.Gemma2ForCausalLM, "forward", lambda self, logits_to_keep=0, **options: forward(self, **options)
+    )
+    with pytest.raises(UnsupportedModelError, match="logits are off"):
+        check(tmp_path, "gemma2")
+
+
 def test_remote_code_is_compared_even_under_a_verified_type(tmp_path):
     def load_remote(positions):
         config, folder = tiny_model(500).config, tmp_path / positions
