@@ -1,4 +1,4 @@
-"""Notices a model that is stuck: within one turn, and over the turns of an agent's loop."""
+"""Notices a model that is stuck within one turn."""
 
 from collections import Counter
 
@@ -7,7 +7,7 @@ MAX_EQUAL_CALLS = 12
 
 
 class RunawayWatcher:
-    """The grammar bounds whitespace and digits between JSON values, but not in strings or free text."""
+    """The grammar bounds whitespace between JSON values, but neither digits nor what is in strings and text."""
 
     def __init__(self) -> None:
         self._num_spaces = 0

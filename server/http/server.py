@@ -7,6 +7,7 @@ from collections.abc import Callable
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from decoding.constraints.worker import refuse_waiting_jobs
 from server.errors import ShutdownError
 from server.http.connection import HttpConnection
 
@@ -42,6 +43,7 @@ class HttpServer(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """uvicorn's own timeout would cut streams without a frame, and answer the rest with a bare 500."""
+        refuse_waiting_jobs()
         draining = asyncio.create_task(super().shutdown(sockets))
         await asyncio.wait([draining], timeout=self._shutdown_timeout_s)
         self.fail_replies(ShutdownError())

@@ -120,11 +120,12 @@ def test_two_tools_may_define_the_same_name_differently(babbler):
 @pytest.mark.parametrize(
     ("schema", "cause"),
     [
-        (holding({"type": "text"}), "at #/properties/v/type"),
+        (holding({"type": "gizmo"}), "at #/properties/v/type"),
         (holding({"$ref": "http://127.0.0.1:9/schema"}), "never fetched, at #/properties/v/$ref"),
         (functools.reduce(lambda inner, _: {"not": inner}, range(70), {}), "nests deeper than 64 levels"),
     ],
 )
 def test_a_schema_that_cannot_be_used_is_refused_with_its_path(babbler, schema, cause):
-    error = babbler.post(CALL | {"tools": [tool("fine"), tool("f", schema)]}).json()["error"]
+    choice = {"type": "function", "function": {"name": "f"}}
+    error = babbler.post(CALL | {"tools": [tool("fine"), tool("f", schema)], "tool_choice": choice}).json()["error"]
     assert (error["param"], cause in error["message"]) == ("tools[1].function.parameters", True), error

@@ -18,10 +18,12 @@ def test_endless_spaces_or_digits_in_a_string_end_the_turn(babbler, vocabulary, 
     assert reply["usage"]["completion_tokens"] < MAX_RUN_BYTES / len(text) + 30
 
 
-def test_a_number_has_an_end(babbler, vocabulary):
+def test_endless_digits_end_the_turn_and_make_no_number(babbler, vocabulary):
     count = tool("count", {"properties": {"n": {"type": "number"}}, "required": ["n"]})
-    request = BASE | {"tools": [count], "parallel_tool_calls": False, "logit_bias": {vocabulary.encode("7")[0]: 100}}
-    assert babbler.post(request | {"max_tokens": 120}).json()["choices"][0]["finish_reason"] == "tool_calls"
+    request = BASE | {"tools": [count], "parallel_tool_calls": False, "logit_bias": {vocabulary.encode("777")[0]: 100}}
+    reply = babbler.post(request).json()
+    assert (reply["choices"][0]["finish_reason"], reply["choices"][0]["message"].get("tool_calls")) == ("length", None)
+    assert reply["usage"]["completion_tokens"] < MAX_RUN_BYTES / 3 + 30
 
 
 def test_repeats_of_one_call_end_the_turn(babbler, vocabulary):
