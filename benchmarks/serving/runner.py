@@ -32,9 +32,6 @@ class SimulatedWork:
     def start_sampling(self, sampler_buffers: SamplerBuffers) -> None:
         """The formula's time includes it."""
 
-    def is_busy(self) -> bool:
-        return time.perf_counter() < self._idle_at
-
     def wait_for_step(self) -> float:
         end, seconds = self._steps.popleft()
         time.sleep(max(end - time.perf_counter(), 0))

@@ -115,15 +115,22 @@ class Engine:
         self._outputs.append(Output(job_id, error=JobError.of(error)))
 
     def step(self) -> list[Output]:
-        """Submit the steps that can be planned, and wait for the oldest. One may still be in flight afterwards."""
-        while len(self._in_flight) < self._runner.max_steps_in_flight and self._submit():
+        self.submit()
+        return self.collect()
+
+    def submit(self) -> None:
+        """Hand the runner as many steps as can be planned."""
+        while len(self._in_flight) < self._runner.max_steps_in_flight and self._submit_step():
             pass
+
+    def collect(self) -> list[Output]:
+        """Wait for the oldest step in flight, if there is one."""
         if self._in_flight:
-            self._collect()
+            self._collect_step()
         outputs, self._outputs = self._outputs, []
         return outputs
 
-    def _submit(self) -> bool:
+    def _submit_step(self) -> bool:
         started = time.perf_counter()
         if not (sequence_steps := self._plan()):
             return False
@@ -165,9 +172,7 @@ class Engine:
                 points, drafted_ids = self._draft(sequence, fair_share, step_cost, is_overlapping)
                 spare_tokens -= len(drafted_ids)
                 self.counts.drafted_tokens += len(drafted_ids)
-            # After a refused pick the last token is computed again, which must not happen in a published page.
-            skips_first_mask = is_overlapping and not sequence.was_refused and stop % self.pool.page_size > 0
-            sequence_steps.append(SequenceStep(sequence, stop, points, drafted_ids, skips_first_mask))
+            sequence_steps.append(SequenceStep(sequence, stop, points, drafted_ids))
         return sequence_steps
 
     def _should_chain(self, sequence_step: SequenceStep) -> bool:
@@ -194,7 +199,7 @@ class Engine:
                 return draft(sequence, guesser, max_tokens, step_cost)
         return [DraftPoint(length, sequence.matcher)], []
 
-    def _collect(self) -> None:
+    def _collect_step(self) -> None:
         step, started = self._in_flight[0], time.perf_counter()
         while self._learners:
             self._learners.pop().learn()

@@ -71,7 +71,8 @@ class Scheduler:
             budget -= stop - sequence.num_computed
             planned.append((sequence, stop))
             # Published before they are computed, so that requests which arrive together share one prefill.
-            self._pool.publish(sequence.table, sequence.token_ids, stop)
+            # Not the last token: it is computed again if its pick is refused.
+            self._pool.publish(sequence.table, sequence.token_ids, min(stop, len(sequence.token_ids) - 1))
         if not planned:  # the isolated sequences get no pages until the others have run
             self._isolated.clear()
         return planned

@@ -40,7 +40,6 @@ class Sequence:
         self.max_length = self.num_prompt_tokens + job.max_tokens
         self.num_computed = 0  # tokens whose keys and values are in the KV cache, or in a step in flight
         self.num_steps_in_flight = 0  # that pick tokens
-        self.was_refused = False  # a pick that was made without its mask has turned out to be forbidden
         self.num_reported = len(self.token_ids)
         self.num_cached_tokens: int | None = None  # set when first admitted
         self.table = PageTable()
@@ -64,6 +63,10 @@ class Sequence:
     def is_mask_optional(self, position: int) -> bool:
         """Whether a pick that is made without the mask, and turns out to be allowed, says all that is needed."""
         return position >= self._masks_optional_from
+
+    def pick_again(self, position: int) -> None:
+        """A pick without its mask was forbidden. That costs a step, so from now on this reply gets all its masks."""
+        self.num_computed, self._masks_optional_from = position - 1, self.max_length
 
     def advance(self, matcher: Constraint | None, given: list[int], position: int, is_picked: bool = True) -> Advance:
         """Write the given tokens at this position, and jump forward. Drafts and real picks both use this."""

@@ -8,6 +8,9 @@ from decoding.engine.drafts.ngram_guesser import NgramGuesser
 from decoding.engine.sequence import Sequence
 from decoding.job import Output
 
+# A chained sequence has no drafts. Its few guesses only show when drafts would pay again.
+_CHAINED_STEPS_PER_GUESS = 6
+
 
 class SequenceStep:
     def __init__(
@@ -16,7 +19,6 @@ class SequenceStep:
         stop: int,
         points: list[DraftPoint],
         drafted_ids: list[int],
-        skips_first_mask: bool = False,
         pending_pick: int | None = None,
     ) -> None:
         """Known tokens are computed up to `stop`. There are draft points only if that is all of them."""
@@ -24,7 +26,6 @@ class SequenceStep:
         self.stop = stop
         self.points = points
         self._drafted_ids = drafted_ids
-        self._skips_first_mask = skips_first_mask
         self._pending_pick = pending_pick
         self._sample_indexes: dict[int, int] = {}  # into the batch's sample points, by position
 
@@ -38,13 +39,13 @@ class SequenceStep:
             and self._is_current
             and self.stop + 1 < sequence.max_length
             and not sequence.job.sampling.has_penalties
-            and (sequence.matcher is None or (sequence.is_mask_optional(self.stop + 1) and not sequence.was_refused))
+            and (sequence.matcher is None or sequence.is_mask_optional(self.stop + 1))
         )
 
     def chained(self) -> "SequenceStep":
         """The next step. It computes the token that this one picks, and picks another, without a mask."""
         stop = self.stop + 1
-        return SequenceStep(self.sequence, stop, [DraftPoint(stop, None)], [], True, self._sample_indexes[self.stop])
+        return SequenceStep(self.sequence, stop, [DraftPoint(stop, None)], [], self._sample_indexes[self.stop])
 
     def add_to(self, batch: Batch, first_row: int) -> int:
         """Returns the number of rows added."""
@@ -77,8 +78,7 @@ class SequenceStep:
                 sample_point.banned_ids = sequence.end_ids
             if has_penalties:
                 sample_point.context_ids = sequence.token_ids + self._drafted_ids[: point.position - stop]
-            if point.position > stop or self._skips_first_mask:
-                sample_point.may_skip_mask = sequence.is_mask_optional(point.position)
+            sample_point.may_skip_mask = sequence.is_mask_optional(point.position)
             if point.advance is not None and point.position < start + len(token_ids):
                 for position in point.advance.scored_positions:
                     add_sample_point(position).forced_id = point.advance.token_ids[position - point.position]
@@ -95,7 +95,9 @@ class SequenceStep:
             if not self._is_current:
                 return None
             self.points[0].matcher = sequence.matcher
-            if guesser is not None:  # its hit rate tells when drafts would pay again
+            if sequence.num_steps % _CHAINED_STEPS_PER_GUESS:
+                guesser = None
+            elif guesser is not None:
                 self.points[0].guess = guesser.guess(guesser.context, sequence.matcher)
         sequence.num_steps += 1
         sequence.num_computed = self.stop + len(self._drafted_ids)
@@ -106,17 +108,15 @@ class SequenceStep:
             is_guessed = point.guess is not None and point.guess.token_id == pick.token_id
             advance = point.advance if is_guessed else None
             if advance is None:
-                may_be_unmasked = point.position > self.stop or self._skips_first_mask
-                if may_be_unmasked and point.matcher and not point.matcher.allows(pick.token_id):
-                    # The next step picks again, under the mask.
-                    sequence.num_computed, sequence.was_refused = point.position - 1, True
+                if self._is_refused(point, pick.token_id):
+                    sequence.pick_again(point.position)
                     break
                 advance = sequence.advance(point.matcher, [pick.token_id], point.position)
-            sequence.record(point.position, pick)
             is_drafted = is_guessed and following is not None
-            sequence.apply(advance, "drafted" if is_drafted else "sampled")
             if guesser is not None:
                 guesser.follow(point.guess, advance.token_ids, following.context if is_drafted else None)
+            sequence.record(point.position, pick)
+            sequence.apply(advance, "drafted" if is_drafted else "sampled")
             if not is_guessed:
                 sequence.num_computed = point.position
                 break
@@ -127,6 +127,10 @@ class SequenceStep:
     def _is_current(self) -> bool:
         """False for a chained step if the pick before it was refused, or was followed by jump-forward tokens."""
         return len(self.sequence.token_ids) == self.stop and not self.sequence.finish_reason
+
+    def _is_refused(self, point: DraftPoint, token_id: int) -> bool:
+        may_be_unmasked = self._pending_pick is not None or self.sequence.is_mask_optional(point.position)
+        return may_be_unmasked and point.matcher is not None and not point.matcher.allows(token_id)
 
     def _score_forced(self, picks: Picks, last_position: int) -> None:
         positions = self.sequence.unscored_positions

@@ -40,11 +40,20 @@ class Worker:
         try:
             while True:
                 self._take_in()
-                outputs, self._outputs = self._outputs + self._engine.step(), []
-                # This blocks if the front lags, which keeps outputs from piling up.
-                self._front.sendall(encode(StepReport(outputs, self._engine.stats())))
+                self._engine.submit()
+                if self._outputs:
+                    self._report()
+                self._outputs = self._engine.collect()
+                # Waking the front takes time, so tokens of open replies wait until the device has its next step.
+                if not self._outputs or any(output.finish_reason or output.error for output in self._outputs):
+                    self._report()
         except ConnectionError:
             self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def _report(self) -> None:
+        """This blocks if the front lags, which keeps outputs from piling up."""
+        self._front.sendall(encode(StepReport(self._outputs, self._engine.stats())))
+        self._outputs = []
 
     def _take_in(self) -> None:
         """Waits only if there is nothing else to do."""
@@ -77,7 +86,7 @@ class Worker:
 
     def _add(self, job_id: int, job: Job) -> None:
         """A job whose constraint is compiled and at its start goes straight in. Other matchers are built on threads."""
-        start = job.constraint and self._engine.matchers.peek(job.constraint, job.cache_scope)
+        start = self._engine.matchers.peek(job.constraint, job.cache_scope) if job.constraint else None
         if job.constraint is None or (start and not (job.reply_ids or job.bans)):
             self._engine.add(job_id, job, start)
         elif start or job.constraint.source:

@@ -58,19 +58,26 @@ class NgramGuesser:
         self._offsets.frombytes(tables.lengths[ids].cumsum(dtype=np.int32).tobytes())
         self.hit_rate = 0.0 if sequence.matcher is None else 1.0  # of this reply's recent guesses
         self._unlearned: list[tuple[Context, Guess | None, int]] = []
-        reply_ids = sequence.token_ids[sequence.num_prompt_tokens :]
-        self.context = Context((), b"", (), ((self._counts, ()), (self._general_counts, ())))
-        if reply_ids:
-            self.context = self.after(self.context, reply_ids)
+        self._context = Context((), b"", (), ((self._counts, ()), (self._general_counts, ())))
+        if reply_ids := sequence.token_ids[sequence.num_prompt_tokens :]:
+            self._context = self.after(self._context, reply_ids)
+        self._num_followed = len(self._token_ids)
 
-    def after(self, context: Context, token_ids: list[int]) -> Context:
-        """The context behind a pick and its jump-forward tokens."""
+    @property
+    def context(self) -> Context:
+        """The sequence's own. It catches up with tokens that `follow` was not told of."""
+        if missed := self._token_ids[self._num_followed :]:
+            self._context, self._num_followed = self.after(self._context, missed, False), len(self._token_ids)
+        return self._context
+
+    def after(self, context: Context, token_ids: list[int], is_one_pick: bool = True) -> Context:
+        """The context behind a pick and its jump-forward tokens, or behind several picks."""
         token_bytes, last_id = self._tables.token_bytes, token_ids[-1]
         ids = (*context.recent_ids, *token_ids)[-_NUM_RECENT_TOKENS:]
-        if len(token_ids) == 1:
-            text, last_jump = token_bytes[last_id], context.last_jump
-        else:
-            text, last_jump = b"".join(map(token_bytes.__getitem__, token_ids)), ids[-len(token_ids) - 1 :]
+        text, last_jump = token_bytes[last_id], context.last_jump
+        if len(token_ids) > 1:
+            text = b"".join(map(token_bytes.__getitem__, token_ids))
+            last_jump = ids[-len(token_ids) - 1 :] if is_one_pick else last_jump
         counts, general_counts, pair, shape = self._counts, self._general_counts, ids[-2:], self._tables.shapes[last_id]
         lookups = (
             (counts, ids),
@@ -101,11 +108,15 @@ class NgramGuesser:
         return best
 
     def follow(self, guess: Guess | None, token_ids: list[int], context: Context | None = None) -> None:
-        """Move past a pick and its jump-forward tokens. `context` is the one behind them, if a draft has built it."""
+        """Take in a pick and its jump-forward tokens, just before the sequence does.
+
+        `context` is the one behind them, if a draft has built it.
+        """
         is_right = guess is not None and guess.token_id == token_ids[0]
         self.hit_rate += (is_right - self.hit_rate) * _HIT_RATE_STEP
         self._unlearned.append((self.context, guess, token_ids[0]))
-        self.context = context or self.after(self.context, token_ids)
+        self._context = context or self.after(self._context, token_ids)
+        self._num_followed += len(token_ids)
 
     def learn(self) -> None:
         """Count the picks that were followed. Nothing waits for this, so it is best done while the device works."""

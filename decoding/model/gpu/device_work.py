@@ -93,10 +93,6 @@ class DeviceWork:
         events[3].synchronize()
         return (events[0].elapsed_time(events[1]) + events[2].elapsed_time(events[3])) / 1000
 
-    def is_busy(self) -> bool:
-        """Whether queued work is still running. Does not block."""
-        return self._device.type == "cuda" and not torch.cuda.current_stream(self._device).query()
-
     def wait(self) -> None:
         """Wait for all that is queued, and forget the steps in flight."""
         self._events.clear()

@@ -15,8 +15,6 @@ if TYPE_CHECKING:  # the host's share of the work needs no Triton
 
 
 class GpuRunner:
-    """A step's sampling is queued as late as possible, as masks that may be skipped are added until then."""
-
     page_size = PAGE_SIZE
     max_states = None
     max_steps_in_flight = 2
@@ -30,32 +28,23 @@ class GpuRunner:
         self.work = work
         self.num_pages = num_pages
         self._in_flight: deque[tuple[Batch, SamplerBuffers]] = deque()
-        self._is_sampling_due = False  # of the newest step
 
     def submit(self, batch: Batch) -> None:
         with self._drained_on_failure():
-            self._start_sampling()
             has_pending_picks = any(segment.pending_pick is not None for segment in batch.segments)
             shape = self._inputs.write(batch)
             self.work.start_forward(shape, self._sampler_buffers[0] if has_pending_picks else None)
             self._sampler_buffers.rotate()
-            self._sampler_buffers[0].write(batch)
-            self._in_flight.append((batch, self._sampler_buffers[0]))
-            self._is_sampling_due = True
+            buffers = self._sampler_buffers[0]
+            buffers.write(batch)
+            self.work.start_sampling(buffers)
+            self._in_flight.append((batch, buffers))
 
     def collect(self) -> StepResult:
         with self._drained_on_failure():
             batch, buffers = self._in_flight.popleft()
-            if self._is_sampling_due and not self._in_flight:
-                buffers.add_spare_masks(batch, self.work.is_busy)
-                self._start_sampling()
             device_s = self.work.wait_for_step()
             return StepResult(buffers.read(batch), device_s)
-
-    def _start_sampling(self) -> None:
-        if self._is_sampling_due:
-            self._is_sampling_due = False
-            self.work.start_sampling(self._sampler_buffers[0])
 
     @contextlib.contextmanager
     def _drained_on_failure(self) -> Iterator[None]:
@@ -64,6 +53,5 @@ class GpuRunner:
             yield
         except Exception:
             self._in_flight.clear()
-            self._is_sampling_due = False
             self.work.wait()  # raises if the device is lost
             raise

@@ -26,8 +26,8 @@ class Replies:
         while rest := reply[len(self._text(sequence.token_ids[sequence.num_prompt_tokens :])) :]:
             guess = guesser.guess(guesser.context, sequence.matcher)
             advance = sequence.advance(sequence.matcher, encode(rest)[:1], len(sequence.token_ids))
-            sequence.apply(advance, "sampled")
             guesser.follow(guess, advance.token_ids)
+            sequence.apply(advance, "sampled")
         guesser.learn()
         return sequence, guesser
 

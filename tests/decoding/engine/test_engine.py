@@ -98,16 +98,16 @@ def test_no_optimisation_changes_the_output(model, vocabulary, jobs, plain_resul
 def test_picks_without_their_masks_change_no_output(model, vocabulary, jobs, plain_results, monkeypatch):
     num_refused = 0
 
-    def picks_without_spare_masks(logits, sample_points):
+    def picks_without_optional_masks(logits, sample_points):
         nonlocal num_refused
         picks = HostPicks(logits, [replace(c, allowed=None) if c.may_skip_mask else c for c in sample_points])
         num_refused += sum(not c.allowed.allows(picks[i].token_id) for i, c in enumerate(sample_points) if c.allowed)
         return picks
 
-    monkeypatch.setattr(runner, "HostPicks", picks_without_spare_masks)
+    monkeypatch.setattr(runner, "HostPicks", picks_without_optional_masks)
     results = run_jobs(make_engine(model, vocabulary), jobs)
     assert_same_outputs(results, plain_results)
-    assert num_refused > 20
+    assert num_refused > 2  # after one, a reply gets all its masks
 
 
 def test_logprobs_are_the_models_own_for_forced_tokens_too(model, reference, vocabulary, constraint):

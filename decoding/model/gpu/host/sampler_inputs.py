@@ -1,12 +1,10 @@
 """Writes what the sampler reads of each sample point, and reads its picks back."""
 
 import bisect
-import contextlib
 import itertools
 import math
 import struct
 from array import array
-from collections.abc import Callable
 from enum import IntEnum
 
 import numpy as np
@@ -116,16 +114,6 @@ class SamplerBuffers:
             except Exception as error:  # it matters only if the pick is read, and a draft's may never be
                 self._errors[index], record = error, _SKIPPED
             self._bytes[index * _RECORD.size : (index + 1) * _RECORD.size] = record
-
-    def add_spare_masks(self, batch: Batch, has_time: Callable[[], bool]) -> None:
-        """After `write`, the masks that may be skipped: most are never needed, so none may keep the device waiting."""
-        for index, point in enumerate(batch.sample_points):
-            if point.may_skip_mask and point.allowed is not None:
-                if not has_time():
-                    return
-                with contextlib.suppress(Exception):  # it is raised again if the pick has to be made again
-                    start = self._add_mask(point.allowed.mask())
-                    self.inputs.on_host[index * RECORD_WORDS + Field.MASK_START] = start
 
     def read(self, batch: Batch) -> DevicePicks:
         results = self.results.on_host[: self.num_points * RESULT_WORDS].reshape(-1, RESULT_WORDS)

@@ -31,7 +31,6 @@ def both_picks(logits, sample_points, lengths=None):
     batch = Batch(segments, [replace(point, row=row) for row, point in enumerate(sample_points)])
     sampler.logits.copy_(logits)
     buffers.write(batch)
-    buffers.add_spare_masks(batch, lambda: True)
     sampler.start(buffers)
     if HAS_GPU:
         torch.cuda.synchronize()
@@ -75,7 +74,6 @@ def test_draws_equal_the_hosts(sampling, monkeypatch):
             replace(sampling, seed=rng.getrandbits(64)),
             rng.randrange(99),
             filters[index % 3],
-            may_skip_mask=index > 2,
             reports_overrule=True,
         )
         for index in range(num_points)

@@ -103,17 +103,16 @@ def test_a_chained_step_is_queued_behind_the_one_in_flight_and_leaves_its_pinned
         runner.collect()
         runner.collect()
     events = [event for event in trace.events if event in ("_merge", "_pick", "wait")]
-    assert events == ["_merge", "_merge", "_pick", "_merge", "_merge", "wait", "_pick", "wait"]
+    assert events == ["_merge", "_merge", "_pick", "_merge", "_merge", "_pick", "wait", "wait"]
     assert len(set(uploaded)) == 4 and uploaded[0].on_device is uploaded[2].on_device
 
 
-def test_masks_that_may_be_skipped_are_built_only_while_the_device_is_busy(monkeypatch):
-    trace, answers = Trace(monkeypatch), iter([True, False])
-    monkeypatch.setattr(DeviceWork, "is_busy", lambda _: next(answers))
+def test_masks_that_may_be_skipped_are_not_built(monkeypatch):
+    trace = Trace(monkeypatch)
     sample_points = [SamplePoint(row, Sampling(0), row, trace, may_skip_mask=row > 0) for row in range(4)]
     with trace:
         run(meta_runner(tiny_model(500))[0], Batch([Segment([1] * 4, 0, [0])], sample_points))
-    assert trace.events.count("mask") == 2
+    assert trace.events.count("mask") == 1
 
 
 def test_a_model_that_reads_back_is_noticed_and_the_step_still_waits(monkeypatch):
