@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -99,7 +100,7 @@ class _Unforced:
 
 
 def without_forcing(recording: Recording) -> Recording:
-    return recording._replace(matcher=_Unforced(recording.matcher))
+    return recording._replace(job=replace(recording.job, constraint=None), matcher=_Unforced(recording.matcher))
 
 
 class Throughput(NamedTuple):

@@ -14,6 +14,7 @@ from decoding.engine.drafts.drafter import MAX_DRAFT_TOKENS, DraftPoint, draft
 from decoding.engine.drafts.ngram_guesser import NgramGuesser
 from decoding.engine.drafts.ngram_tables import NgramTables
 from decoding.engine.drafts.step_cost import StepCost
+from decoding.engine.grammar_memo import GrammarMemo
 from decoding.engine.overlap import Overlap
 from decoding.engine.pages import PagePool
 from decoding.engine.scheduler import Scheduler
@@ -61,6 +62,7 @@ class Engine:
         self.matchers = MatcherCache(vocabulary)
         self.max_length = runner.num_pages * runner.page_size
         self._tables = NgramTables(vocabulary)
+        self._memo = GrammarMemo()
         self.cost = StepCost()
         self.overlap = Overlap()
         self._max_running = max_running
@@ -93,6 +95,10 @@ class Engine:
         try:
             if matcher is None and job.constraint is not None:
                 matcher = self.matcher_for(job)
+            spec = job.constraint
+            # Outlines' answers are lookups already, and a costly grammar's jumps depend on more than the tokens so far.
+            if matcher and spec and spec.engine == "llguidance" and not (spec.is_costly or job.reply_ids or job.bans):
+                matcher = self._memo.wrap((job.cache_scope, spec.digest), matcher)
             if not job.prompt_ids or not 0 < job.max_tokens <= self.max_length - len(job.prompt_ids):
                 raise ValueError(f"a job needs a prompt and a reply that fit in {self.max_length} tokens")
             sequence = self._sequences[job_id] = Sequence(job_id, job, matcher, self._vocabulary)
