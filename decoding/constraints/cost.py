@@ -42,7 +42,8 @@ class Cost(NamedTuple):
         return self.size <= _MAX_SIZE and self.forced_bytes <= _MAX_FORCED_BYTES
 
 
-_FREE = Cost(0, 0)
+# Floats, as is every sum with it: a cost that multiplies out then becomes infinite, where an int would overflow.
+_FREE = Cost(0.0, 0.0)
 _UNKNOWN = Cost(math.inf, math.inf)
 
 
@@ -71,7 +72,7 @@ def regex_cost(pattern: str) -> Cost:
             groups.pop()
             groups[-1].append(_total(parts))
         elif token["least"]:
-            least, most = max(int(token["least"]), 1), int(token["most"] or 0)
+            least, most = max(float(token["least"]), 1.0), float(token["most"] or 0)
             parts[-1] = Cost(parts[-1].size * max(least, most), parts[-1].forced_bytes * least)
         elif token["set"] and _WIDE_SET.search(token[0]):
             # Folding the case of one wide class takes milliseconds.

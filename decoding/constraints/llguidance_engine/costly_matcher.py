@@ -44,7 +44,7 @@ class CostlyMatcher:
         return self._call(self._inner.try_consume_tokens, token_ids)
 
     def only_next(self) -> int | None:
-        # A mask is slow where it allows much, and there two common bytes mostly settle the question.
+        # A mask that allows much is slow. Two allowed common bytes show, without one, that nothing is forced.
         if self._call(sum, map(self.allows, self._common_ids)) > 1:
             return None
         bits = int.from_bytes(self.mask(), "little") & self._smallest_bits

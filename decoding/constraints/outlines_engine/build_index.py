@@ -27,7 +27,7 @@ def build_index(
         for placeholder, part in parts.items():
             regex = regex.replace(placeholder, f"(?-x:{part})")
         source = pickle.dumps(Index(regex, Vocabulary(unused_id, token_ids)))
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, AttributeError) as error:  # older drafts leave what is under `$defs` unchecked
         raise GrammarError(f"Outlines refuses this: {str(error)[:300]}") from None
     if len(source) > MAX_INDEX_BYTES:
         raise GrammarLimitError(f"its index is larger than {MAX_INDEX_BYTES >> 20} MiB")

@@ -58,7 +58,7 @@ def schema_regex(schema: Any) -> str:
             return stand_in(regex)
         kept = dict(node)
         for keyword, value in node.items():
-            if keyword in ("properties", "$defs", "definitions"):
+            if keyword in ("properties", "$defs", "definitions") and isinstance(value, dict):
                 kept[keyword] = {name: widen(child) for name, child in value.items()}
             elif keyword in ("anyOf", "oneOf", "allOf"):
                 kept[keyword] = list(map(widen, value))

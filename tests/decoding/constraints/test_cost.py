@@ -29,6 +29,7 @@ def test_usual_patterns_are_cheap(pattern):
         "(?x)a{ 200000 }",
         "(?x)(a{100}) {100}",
         "a?" * 50_000,
+        "a" + "{999999999}" * 40 + r"(?i)[\p{L}]",
         r"(?i)[\x00-\x{10ffff}]",
     ],
     ids=lambda pattern: pattern[:30],
@@ -50,6 +51,11 @@ def test_a_schema_that_forces_a_long_text_is_costly():
         {"properties": {"a" * 5_000: {}}},
     ):
         assert not schema_cost(schema).is_cheap
+
+
+def test_a_cost_past_the_largest_float_is_infinite():
+    doubling = {f"d{i + 1}": {"allOf": [{"$ref": f"#/$defs/d{i}"}] * 2} for i in range(1_100)}
+    assert not schema_cost({"$defs": {"d0": {}} | doubling, "pattern": "a"}).is_cheap
 
 
 def test_long_descriptions_many_options_and_recursion_are_cheap():

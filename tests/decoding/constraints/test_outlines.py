@@ -1,9 +1,12 @@
 """Outlines' mask must reach every valid value, however a model spells it."""
 
+import json
 import re
 
 import pytest
 
+from decoding.constraints.constraint import GrammarError
+from decoding.constraints.outlines_engine.build_index import build_index
 from decoding.constraints.outlines_engine.schema_regex import schema_regex
 from decoding.constraints.outlines_engine.writer import OutlinesWriter
 from decoding.constraints.schema import Schema
@@ -35,6 +38,14 @@ def test_valid_values_are_within_reach(schema, texts):
         assert Schema(root).check(f'{{"v": {text}}}'.encode()) is None
         assert re.fullmatch(regex, f'{{"v": {text}}}'), text
     assert not re.fullmatch(regex, '{"v": }')
+
+
+def test_junk_that_an_older_draft_leaves_unchecked_is_skipped_or_refused():
+    root = {"type": "object", "properties": {"a": {"type": "null"}}, "required": ["a"]}
+    assert re.fullmatch(schema_regex(root | {"$defs": []}), '{"a": null}')
+    junk = json.dumps(root | {"$defs": {"unused": {"type": "string", "pattern": 7}}})
+    with pytest.raises(GrammarError):
+        build_index("S", {}, {junk: "S"}, {b"a": [0]}, 1)
 
 
 @pytest.mark.slow
