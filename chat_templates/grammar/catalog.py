@@ -109,7 +109,7 @@ def _entry(tool_name: str | None, loaded: LoadedSchema) -> CatalogEntry:
         if note.kind == "unsatisfiable"
     ]
     if notes:
-        logger.warning("Tool %r has properties that no value satisfies: %r", tool_name, [n.path for n in notes[:5]])
+        logger.warning("Tool %r has properties that no value satisfies; see the reply's schema_notes", tool_name)
     notes += [
         SchemaNote(tool_name, _short(r.path), _short(r.keyword), "reread", _short(r.message)) for r in schema.rereads
     ]
@@ -118,7 +118,7 @@ def _entry(tool_name: str | None, loaded: LoadedSchema) -> CatalogEntry:
 
 def _masked_out(tool_name: str, path: str, keyword: str, message: str) -> CatalogEntry:
     note = SchemaNote(tool_name, _short(path), _short(keyword), "masked_out", _short(message))
-    logger.warning("Tool %r is masked out: %r", tool_name, note.message)
+    logger.warning("Tool %r is masked out; see the reply's schema_notes", tool_name)  # they quote the client
     return CatalogEntry(None, (note,), False, estimate_bytes(note))
 
 

@@ -72,7 +72,7 @@ def test_a_small_schema_that_multiplies_out_goes_to_the_worker(compiler):
     assert compiler.compile(TurnRequest((), answer=JsonAnswer(schema)), None).spec.is_costly
 
 
-def test_a_tool_with_no_plain_meaning_is_masked_out_alone_and_reported(compiler):
+def test_a_tool_with_no_plain_meaning_is_masked_out_alone_and_reported(compiler, caplog):
     sloppy = tool("fs/read:v1.2", a={"type": "str"}, b={"type": "integer", "minimum": 2, "maximum": 1})
     request = TurnRequest((), (sloppy, tool("odd", a={"type": "vegetable"})), ToolChoice("required"))
     grammar = compiler.compile(request, None)
@@ -83,6 +83,7 @@ def test_a_tool_with_no_plain_meaning_is_masked_out_alone_and_reported(compiler)
         (sloppy.name, "reread"),
     ]
     assert (grammar.schema_notes[0].path, grammar.schema_notes[0].keyword) == ("/properties/a", "type")
+    assert "'odd'" in caplog.text and "vegetable" not in caplog.text
     with pytest.raises(RequestError, match=r"'odd'.*vegetable") as refusal:
         compiler.compile(replace(request, tool_choice=ToolChoice("required", ("odd",))), None)
     assert refusal.value.index == 1
