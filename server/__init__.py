@@ -1,1 +1,1 @@
-"""HTTP in and out: wire protocols, access control and the command line."""
+"""HTTP in and out: the protocols, access control and the command line."""

@@ -48,7 +48,9 @@ def _find(value: Any) -> Iterator[FoundTool]:
             yield from _find(value.get("tools") or value.get("functions") or [])
             if isinstance(answer := value.get("response_format"), dict) and "json_schema" in answer:
                 yield from _find(answer)
-        case {"function": dict(definition)} | {"type": "custom", "custom": dict(definition)}:
+        case {"function": dict(definition)}:  # as in the server, a schema beside the function counts as inside it
+            yield _tool(value | {key: field for key, field in definition.items() if field is not None}, "parameters")
+        case {"type": "custom", "custom": dict(definition)}:
             yield _tool(definition, "parameters")
         case {"type": "function"}:
             yield _tool(value, "parameters")

@@ -12,8 +12,8 @@ from pydantic_core import from_json
 from server.config.limits import Limits
 from server.http.errors import ApiError
 
-# A larger body is parsed on a thread, so that it does not hold up the streams.
-_MAX_INLINE_BYTES = 2**18
+# A larger body is parsed and translated on a thread, so that it does not hold up the streams.
+_MAX_INLINE_BYTES = 2**17
 _LONE_SURROGATE = re.compile(r"\\u(?i:d[89ab][0-9a-f]{2}(?!\\ud[c-f])|(?<!\\ud[89ab]..\\u)d[c-f][0-9a-f]{2})")
 
 Model = TypeVar("Model", bound=BaseModel)

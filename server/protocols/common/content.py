@@ -57,7 +57,12 @@ def _part_text(part: Any, is_lenient: bool) -> str:
         case {"type": "search_result" | "web_search_result" | "web_fetch_result"}:
             return _lines([part.get(field) for field in ("title", "source", "url", "content")], is_lenient)
         case {"file_data": str(url)} | {"file": {"file_data": str(url)}} if found := _TEXT_FILE.fullmatch(url):
-            return base64.b64decode(found[1] + "==").decode(errors="replace")  # some leave out the padding
+            try:
+                return base64.b64decode(found[1] + "==").decode(errors="replace")  # some leave out the padding
+            except ValueError:
+                if not is_lenient:
+                    raise ValueError("a file's data is not valid base64") from None
+                return "[file left out: its data is not valid base64]"
         case {"type": str(kind)} if kind in _TEXT_FIELDS and not is_lenient:
             raise ValueError(f"a text part needs a string in '{_TEXT_FIELDS[kind]}'")
         case {"type": kind} if not is_lenient:

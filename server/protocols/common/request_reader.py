@@ -16,7 +16,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 # Of the tools' JSON. Parsed, it takes about ten times as much.
 _MAX_CACHED_BYTES = 2**22
-_MIN_ENTRY_BYTES = 256
+_MIN_TOOL_BYTES = 256
 
 _split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -28,10 +28,11 @@ class RequestReader:
         # By cache scope, protocol and JSON: the entry's size, and the tools.
         self._tools = LRUCache[tuple[str, type, bytes], tuple[int, Any]](_MAX_CACHED_BYTES, lambda entry: entry[0])
 
-    async def read(self, request: Request, model: type[Model]) -> Model:
-        """For a model with the field `tools`. Requests share its value, so nothing may change it."""
+    async def read(self, request: Request, model: type[Model]) -> tuple[Model, int]:
+        """The body and its size. The model has the field `tools`, whose value requests share: nothing may change it."""
         body = b"".join([chunk async for chunk in request.stream()])
-        return await off_loop_if_large(len(body), self.parse, body, model, request_log_of(request).cache_scope)
+        cache_scope = request_log_of(request).cache_scope
+        return await off_loop_if_large(len(body), self.parse, body, model, cache_scope), len(body)
 
     def parse(self, body: bytes, model: type[Model], cache_scope: str) -> Model:
         try:
@@ -47,6 +48,17 @@ class RequestReader:
         if known is not None:
             return parse_body(msgspec.json.encode(fields), model, self._limits).model_copy(update={"tools": known[1]})
         parsed = parse_body(body, model, self._limits)
-        with self._lock:
-            self._tools[key] = (max(len(tools_json), _MIN_ENTRY_BYTES), parsed.__dict__["tools"])
+        tools = parsed.__dict__["tools"]
+        if (num_bytes := max(len(tools_json), _min_bytes(tools), _MIN_TOOL_BYTES)) <= _MAX_CACHED_BYTES:
+            with self._lock:
+                self._tools[key] = (num_bytes, tools)
         return parsed
+
+
+def _min_bytes(tools: list[Any]) -> int:
+    """A short tool takes far more memory than its JSON, and a namespace's members each repeat its description."""
+    num_bytes = len(tools) * _MIN_TOOL_BYTES
+    for tool in tools:
+        if members := tool.__dict__.get("tools"):
+            num_bytes += _min_bytes(members) + len(members) * len(tool.description or "")
+    return num_bytes

@@ -96,7 +96,14 @@ def _as_object(value: Any) -> Json | None:
             return None
     if value in ([], None) or value is True:  # PHP and Lua write an empty object as a list
         return {}
+    if isinstance(value, list) and all(map(_is_named_parameter, value)):
+        properties = {entry["name"]: {key: entry[key] for key in entry if key != "name"} for entry in value}
+        return {"type": "object", "properties": properties}
     return value if isinstance(value, dict) else None
+
+
+def _is_named_parameter(entry: Any) -> bool:
+    return isinstance(entry, dict) and isinstance(entry.get("name"), str) and "type" in entry
 
 
 def _is_blank(schema: Json) -> bool:

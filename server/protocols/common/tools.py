@@ -107,7 +107,8 @@ class Catalog:
         if unknown := set(choice.names or ()) - self.by_name.keys():
             raise ApiError(400, f"'tool_choice' names '{min(unknown)}', which is not in 'tools'.", "tool_choice")
         if choice.names is not None:
-            choice = replace(choice, names=tuple(name for name in choice.names if not self.by_name[name].is_masked_out))
+            names = dict.fromkeys(choice.names)  # without repeats, as the choice becomes part of a cache's key
+            choice = replace(choice, names=tuple(name for name in names if not self.by_name[name].is_masked_out))
         if choice.mode == "required" and (not self.tools or choice.names == ()):
             cause = next((f" In '{n.tool}', {n.message}" for n in self.notes if n.action == "masked_out"), "")
             raise ApiError(400, f"'tool_choice' requires a call, but there is no tool to call.{cause}", "tool_choice")

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from server.config.settings import ApiSettings
-from server.http.body import parse_body, takes
+from server.http.body import off_loop_if_large, parse_body, takes
 from server.http.errors import ApiError
 from server.http.request_log import request_log_of
 from server.protocols.common.encoding import Json, json_response
@@ -38,10 +38,14 @@ def add_responses_routes(router: APIRouter, service: TurnService, settings: ApiS
 
     @router.post("/responses", openapi_extra=takes(ResponsesRequest))
     async def create_response(request: Request) -> Response:
-        body, cache_scope = await reader.read(request, ResponsesRequest), request_log_of(request).cache_scope
-        items = await whole_input(body, store.of(cache_scope), limits)
+        body, num_bytes = await reader.read(request, ResponsesRequest)
+        cache_scope = request_log_of(request).cache_scope
+        items, num_added_bytes = await whole_input(body, store.of(cache_scope), limits)
         saver = ResponseSaver(store, cache_scope, settings.replica_id, items, body.store and store.max_bytes > 0)
-        return await respond(request, service, translate_responses(body, items, saver, settings))
+        translated = await off_loop_if_large(
+            num_bytes + num_added_bytes, translate_responses, body, items, saver, settings
+        )
+        return await respond(request, service, translated)
 
     @router.get("/responses/{response_id}")
     async def get_response(request: Request, response_id: str) -> Response:

@@ -23,10 +23,13 @@ def replica_of(stored_id: str) -> str:
     return found[1] if found else ""
 
 
-async def whole_input(body: ResponsesRequest, stored: KeyResponses, limits: Limits) -> list[InputItem]:
-    """The previous response's conversation and then the body's items, with each reference replaced by its item."""
+async def whole_input(body: ResponsesRequest, stored: KeyResponses, limits: Limits) -> tuple[list[InputItem], int]:
+    """The previous response's conversation and then the body's items, with each reference replaced by its item.
+
+    Also returns how many bytes had to be parsed for that.
+    """
     if not body.previous_response_id and all(item.type != "item_reference" for item in body.input):
-        return body.input
+        return body.input, 0
     pieces: list[bytes] = []
     if body.previous_response_id:
         if (previous := stored.get(body.previous_response_id)) is None:
@@ -43,7 +46,7 @@ async def whole_input(body: ResponsesRequest, stored: KeyResponses, limits: Limi
         message = f"With its stored items, the input is larger than {limits.max_body_bytes} bytes (--max-body-bytes)."
         raise ApiError(413, message, "input")
     whole = b'{"input":[%b]}' % b",".join(pieces)
-    return (await off_loop_if_large(num_bytes, parse_body, whole, ResponsesInput, limits)).input
+    return (await off_loop_if_large(num_bytes, parse_body, whole, ResponsesInput, limits)).input, num_bytes
 
 
 @dataclass(frozen=True)

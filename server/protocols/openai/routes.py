@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
 from server.config.settings import ApiSettings
-from server.http.body import read_body, takes
+from server.http.body import off_loop_if_large, read_body, takes
 from server.protocols.common.request_reader import RequestReader
 from server.protocols.common.respond import respond
 from server.protocols.openai.chat_request import ChatRequest
@@ -51,8 +51,8 @@ def openai_routes(service: TurnService, settings: ApiSettings) -> APIRouter:
     @router.post("/chat/completions", openapi_extra=takes(ChatRequest))
     @router.post("/chat/completions/", include_in_schema=False)
     async def complete_chat(request: Request) -> Response:
-        body = await reader.read(request, ChatRequest)
-        return await respond(request, service, translate_chat(body, settings))
+        body, num_bytes = await reader.read(request, ChatRequest)
+        return await respond(request, service, await off_loop_if_large(num_bytes, translate_chat, body, settings))
 
     @router.post("/completions", openapi_extra=takes(CompletionRequest))
     async def complete_text(request: Request) -> Response:

@@ -21,7 +21,7 @@ from server.protocols.common.fields import (
 from server.service.prepare import GenerationSettings
 
 SchemaOrText = Annotated[JsonSchema, BeforeValidator(lambda v: from_json(v) if isinstance(v, str) else v)]
-AllowedTexts = Annotated[list[Annotated[str, Field(max_length=10_000)]], Field(min_length=1, max_length=10_000)]
+AllowedTexts = Annotated[list[Annotated[str, Field(max_length=10_000)]], Field(min_length=1)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 
 _SAMPLING_FIELDS = {

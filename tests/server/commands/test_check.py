@@ -27,13 +27,14 @@ def check(tmp_path, data):
     [
         [OPENAI, OPENAI],
         {"model": "m", "messages": [], "tools": [OPENAI]},
+        [{"type": "function", "function": LABEL, "parameters": SCHEMA}],
         [LABEL | {"input_schema": SCHEMA}],
         {"jsonrpc": "2.0", "id": 1, "result": {"tools": [LABEL | {"inputSchema": SCHEMA}]}},
         SCHEMA | {"title": "pick"},
         json.dumps([OPENAI], indent=2).replace("\n", "\r\n").encode("utf-16"),
         json.dumps(OPENAI).encode("utf-8-sig") + b"\n",
     ],
-    ids=["OpenAI", "request", "Anthropic", "MCP", "schema", "PowerShell", "JSON Lines"],
+    ids=["OpenAI", "request", "beside", "Anthropic", "MCP", "schema", "PowerShell", "JSON Lines"],
 )
 def test_each_form_gives_the_same_report(tmp_path, data):
     run = check(tmp_path, data)

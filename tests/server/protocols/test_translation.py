@@ -94,6 +94,11 @@ def test_a_tool_without_a_readable_schema_is_masked_out_alone(parameters):
         chat(tools=[tool("bad", parameters), tool("good")], tool_choice=tool("bad"))
 
 
+def test_a_list_of_named_parameters_is_read_as_properties():
+    for made in with_tools({"name": "f", "parameters": [{"name": "city", "type": "string"}]}):
+        assert made.request.tools[0].parameters == {"type": "object", "properties": PROPERTIES}
+
+
 def test_a_tool_without_a_schema_takes_no_arguments_and_an_empty_schema_takes_any():
     for made in with_tools({"name": "a"}, {"name": "b", "parameters": None}, {"name": "c", "parameters": {}}):
         assert [tool.parameters.get("additionalProperties") for tool in made.request.tools] == [False, False, None]
@@ -105,6 +110,23 @@ def test_mcp_names_equal_copies_any_and_no_token_limit():
         assert [tool.name for tool in made.request.tools] == [function["name"]]
         assert (made.request.tool_choice.mode, made.generation.max_tokens) == ("required", None)
         assert "schema" not in made.params
+
+
+def test_an_allowed_tool_counts_once():
+    choice = {"type": "allowed_tools", "allowed_tools": {"tools": [tool("f")] * 3}}
+    assert chat(tools=[tool("f")], tool_choice=choice).request.tool_choice.names == ("f",)
+
+
+def test_the_grammar_compiler_alone_limits_the_number_of_choices():
+    assert len(chat(guided_choice=list(map(str, range(10_001)))).request.answer.sources) == 10_001
+
+
+def test_a_broken_file_is_refused_from_the_user_and_noted_in_a_result():
+    content = [{"type": "file", "file": {"file_data": "data:text/plain;base64,a"}}]
+    (result,) = chat(messages=[{"role": "tool", "tool_call_id": "1", "content": content}]).request.messages
+    assert "left out" in result.content
+    with pytest.raises(ApiError, match="not valid base64"):
+        chat(messages=user(content))
 
 
 def test_on_conflict_is_taken_by_every_protocol():
@@ -230,6 +252,14 @@ def test_known_tools_are_parsed_once_for_each_key_and_the_rest_afresh():
     assert read("a", messages=user("\ud83c")).messages[0].content == "�"
     with pytest.raises(ApiError, match="temperature"):
         read("a", temperature=9)
+
+
+def test_known_tools_count_with_the_descriptions_that_a_namespace_repeats():
+    group = {"type": "namespace", "name": "n", "tools": [{"name": f"f{number}"} for number in range(500)]}
+    for length, is_kept in ((100, True), (10_000, False)):
+        reader, body = RequestReader(Limits()), json.dumps({"tools": [group | {"description": "x" * length}]})
+        first, second = (reader.parse(body.encode(), ResponsesRequest, "") for _ in range(2))
+        assert (first.tools is second.tools) == is_kept
 
 
 def test_truncation_keeps_instructions_the_question_and_whole_turns():

@@ -9,14 +9,12 @@ from decoding.constraints.schema.loose.type_names import read_type
 _DECLARING = frozenset({"properties", "patternProperties", "allOf", "anyOf", "oneOf", *REFERENCES})
 # In an object's schema these hold a JSON object themselves, so that they are not taken for properties.
 _OBJECT_KEYWORDS = IN_PLACE | MAPS | {"additionalProperties", "unevaluatedProperties", "propertyNames"}
-_OBJECT_KEYWORDS |= {"dependentRequired", "const", "default", "example"}
+_OBJECT_KEYWORDS |= {"dependentRequired", "const", "default", "example", "contentSchema", "externalDocs"}
 _WRAPPERS = ("parameters", "schema", "input_schema", "inputSchema", "json_schema", "jsonSchema", "json")
 
 
 def reread_parameters(schema: Any) -> tuple[Any, list[Reread]]:
     """Read to the letter, these forms would pass as unknown keywords, and the tool would have no parameters."""
-    if isinstance(schema, list):
-        return {"properties": schema}, []
     if not isinstance(schema, dict) or not _DECLARING.isdisjoint(schema):
         return schema, []
     for key in _WRAPPERS:

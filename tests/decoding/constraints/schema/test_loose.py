@@ -70,7 +70,6 @@ def test_a_loose_keyword_is_read_as_meant_and_reported(written, meant, keywords)
         {"a": "int", "type": STR, "description": STR},
         {"type": "object", "a": INT, "required": ["a"]},
         {"jsonSchema": obj({"a": INT})},
-        [INT | {"name": "a"}],
     ],
 )
 def test_misplaced_definitions_and_properties_are_found(mask, document):
@@ -84,6 +83,7 @@ def test_valid_schemas_are_taken_to_the_letter():
     odd += [{"minimum": 0, "exclusiveMinimum": True}, {"$ref": "#n", "definitions": {"n": {"id": "#n"}}}]
     assert not any(Schema(document).rereads for document in odd)
     assert not Schema({"type": "object", "x-meta": STR, "additionalProperties": STR}, arguments=True).rereads
+    assert not Schema({"type": "object", "externalDocs": {"description": "More."}}, arguments=True).rereads
 
 
 def test_rereading_one_keyword_leaves_the_valid_ones_alone():
