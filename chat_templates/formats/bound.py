@@ -35,7 +35,7 @@ class BoundFormat:
         self.openers = [Marker.find(text, vocabulary) for text in marked]
         self.unmarked = next((form for form in forms if not form.has_marker), None)
         self.patterns = [self._patterns(form) for form in forms]
-        # Fixed text, on which the model's opinion does not count. A bare bracket or comma could also be a value's.
+        # Jump-forward need not score these. A bare bracket or comma is left out, as it could also be a value's.
         places = (
             p
             for f in forms

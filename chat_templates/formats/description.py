@@ -9,7 +9,7 @@ from chat_templates.formats.arguments.syntax import Syntax
 
 # The texts that may stand at one place. The first is the one that we write ourselves.
 Spellings = tuple[str, ...]
-# In a choice, stands for nine letters or digits.
+# In a spelling, this stands for nine letters or digits.
 CALL_ID = "\0"
 CALL_ID_PATTERN = "[A-Za-z0-9]{9}"
 

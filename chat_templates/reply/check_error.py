@@ -39,4 +39,5 @@ class ConflictError(_SchemaFailure):
         cause = f"{conflict.message}. The model wanted {wanted}."
         super().__init__(conflict.tool, conflict.path, conflict.keyword, cause)
         self.conflict = conflict
-        self.own_text = json.dumps(own_value, ensure_ascii=False)  # the arguments or the answer that it wanted
+        self.own_value = own_value  # the arguments or the answer that it wanted
+        self.own_text = json.dumps(own_value, ensure_ascii=False)

@@ -25,7 +25,7 @@ class StreamedValue(NamedTuple):
     """Arguments or an answer, of which a part has been sent."""
 
     start: int  # in the reply
-    head: bytes  # that would lead up to it as a turn's first call; empty for an answer
+    head: bytes  # the text before the arguments, if this were a turn's first call; empty for an answer
 
 
 class TurnParser:
@@ -255,8 +255,8 @@ class TurnParser:
         self._raise_for(length)
         if length is not None:
             self._close_answer()
-        elif self._reader.num_settled and self._grammar.answer_schema not in self._grammar.held_schemas:
-            self._send(Text, self._buffer, self._reader.num_settled)
+        elif self._reader.num_sendable_bytes and self._grammar.answer_schema not in self._grammar.held_schemas:
+            self._send(Text, self._buffer, self._reader.num_sendable_bytes)
 
     def _close_answer(self) -> None:
         self._raise_for(self._reader.finish(text := bytes(self._buffer)))
@@ -275,7 +275,7 @@ class TurnParser:
             self._arguments, self._read = arguments, self._read_tail
         # Only text takes long to write. A call without any goes out whole, so that a conflict can still withdraw it.
         elif isinstance(self._reader, JsonReader) and self._reader.has_free_text:
-            self._send_call(self._buffer, self._reader.num_settled)
+            self._send_call(self._buffer, self._reader.num_sendable_bytes)
 
     def _read_tail(self) -> None:
         found = self._patterns.tail.match(self._buffer)

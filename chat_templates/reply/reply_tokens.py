@@ -1,7 +1,6 @@
-"""A reply's tokens so far, with the way from its bytes back to its tokens and to its grammar's state."""
+"""A reply's tokens so far. Maps byte offsets to tokens, and tokens to the grammar's state."""
 
 import bisect
-import os
 
 from chat_templates.formats.bound import BoundFormat
 from chat_templates.grammar.turn import TurnGrammar
@@ -16,7 +15,7 @@ class ReplyTokens:
 
     def __init__(self, grammar: TurnGrammar, calls: BoundFormat, vocabulary: Vocabulary) -> None:
         self._grammar = grammar
-        self._calls = calls
+        self.encode = calls.encode
         self._vocabulary = vocabulary
         self.ids: list[int] = []
         self.text = bytearray()
@@ -41,7 +40,7 @@ class ReplyTokens:
         return bisect.bisect_left(self._offsets, offset)
 
     def matcher_after(self, num_tokens: int) -> Constraint:
-        """Not to be changed. Only conflicts need one, so none is kept up with the reply."""
+        """Do not change it. Only conflicts need a matcher, so it is made on demand from the nearest kept one."""
         if num_tokens not in self._matchers:
             start = max((count for count in self._matchers if count < num_tokens), default=0)
             known = self._matchers.get(start, self._grammar.matcher)
@@ -57,14 +56,17 @@ class ReplyTokens:
 
         The text is as the parser sees it, with 0xFF before each marker token.
         """
-        common = os.path.commonprefix([bytes(self.text[start:]), marked.replace(b"\xff", b"")])  # noqa: RUF071
-        num_kept = self.num_before(start + len(common))
+        plain = memoryview(marked.replace(b"\xff", b""))
+        num_common = bisect.bisect(
+            range(len(plain)), False, key=lambda i: not self.text.startswith(plain[: i + 1], start)
+        )
+        num_kept = self.num_before(start + num_common)
         if (cut := self._offsets[num_kept] - start) < 0:
-            return num_kept, self._calls.encode(bytes(self.text[start + cut : start]) + marked)
+            return num_kept, self.encode(bytes(self.text[start + cut : start]) + marked)
         at = -1
         while 0 <= (at := marked.find(b"\xff", at + 1)) < cut:
             cut += 1
-        return num_kept, self._calls.encode(marked[cut:])
+        return num_kept, self.encode(marked[cut:])
 
     def accepts(self, start: int, marked: bytes, is_end: bool) -> bool:
         """Whether the grammar lets the reply go on from `start` with this text and, if asked, end there."""

@@ -15,7 +15,7 @@ class Resampler:
     def __init__(self, start: Constraint, vocabulary: Vocabulary) -> None:
         self._start = start
         self._vocabulary = vocabulary
-        self._bans: set[bytes] = set()  # openings that the reply must not have
+        self._bans: set[bytes] = set()  # prefixes that the reply must not have
         self._failures: Counter[bytes] = Counter()  # by the text before the offending value
 
     @property
@@ -47,7 +47,7 @@ class Resampler:
             return num_kept, bans
 
         # The first failure bans just this value. But a model kept from closing "a--b" writes "a--bc", so each
-        # further failure at the same place bans all values that share a shorter opening with it.
+        # further failure at the same place bans all values that share a shorter prefix with it.
         num_halvings = self._failures[text[:start]]
         self._failures[text[:start]] += 1
         at_value = bisect.bisect_right(offsets, start) - 1

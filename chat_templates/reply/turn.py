@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from chat_templates.events import Conflict, Event, Outcome, TurnEnd
+from chat_templates.formats.arguments.outline import MISSING
 from chat_templates.formats.bound import BoundFormat
 from chat_templates.reply.attempt import Attempt, Setup
 from chat_templates.reply.check_error import ConflictError
 from chat_templates.reply.conflicts import retry
-from chat_templates.reply.conflicts.steering import MISSING
 from chat_templates.reply.logprobs import TokenReporter
-from chat_templates.request import ContextOverflowError, TurnRequest
+from chat_templates.reply.transcript import Transcript
+from chat_templates.request import RequestError, TurnRequest
 from decoding.job import FinishReason, Job, Output
 from decoding.vocabulary import Vocabulary
 
@@ -28,12 +29,12 @@ class Turn:
         self._calls, self._vocabulary, self._prepare = calls, vocabulary, prepare
         self._reporter = TokenReporter(vocabulary, setup.job.is_traced)
         self._attempt = self._first_attempt = Attempt(setup, calls, vocabulary, self._reporter)
-        self._transcript = retry.Transcript()
+        self._transcript = Transcript()
         self._error: ConflictError | None = None  # of the attempt, until the turn is resumed
         self._unresolved: list[ConflictError] = []  # of earlier attempts
         self._conflicts: list[Conflict] = []
         self._num_retries = 0
-        # Whether text can take a call's place. It cannot once a part of that call has been streamed.
+        # Whether free text can take a call's place. It cannot once a part of that call has been streamed.
         self._may_decline = setup.request.tool_choice.mode == "auto" and setup.request.answer is None
         self._num_tokens = self._num_reasoning_tokens = 0  # of earlier attempts
         self.has_ended = False
@@ -54,7 +55,7 @@ class Turn:
             self._attempt.read(output, events)
         except ConflictError as error:
             self._error = error
-        return self._noting_end(self._passing(events))
+        return self._set_has_ended(self._record(events))
 
     def resume(self) -> list[Event]:
         """Makes the next job, or returns the turn's last events. Raises a RequestError if the turn has failed."""
@@ -64,38 +65,43 @@ class Turn:
                 events = self._attempt.resume()
             except ConflictError as raised:
                 error = raised
-        return self._noting_end(self._passing(events) if error is None else self._retry(error))
+        return self._set_has_ended(self._record(events) if error is None else self._retry(error))
 
-    def _noting_end(self, events: list[Event]) -> list[Event]:
+    def _set_has_ended(self, events: list[Event]) -> list[Event]:
         self.has_ended = bool(events) and isinstance(events[-1], TurnEnd)
         return events
 
     def _retry(self, error: ConflictError) -> list[Event]:
-        attempt, request, job = self._attempt, self._setup.request, self._setup.job
+        attempt, request = self._attempt, self._setup.request
         events = self._reporter.report_conflict(error.own_text.encode())
         is_repeat = any(earlier.conflict == error.conflict for earlier in self._unresolved)
         self._unresolved += [] if is_repeat else [error]
-        self._conflicts += attempt.conflicts
+        self._conflicts += attempt.delivery.conflicts
         self._num_tokens += attempt.num_tokens
         self._num_reasoning_tokens += attempt.parser.num_reasoning_tokens
-        opening = attempt.sent_opening()
-        self._may_decline &= opening is None
+        prefix = attempt.delivery.sent_prefix()
+        self._may_decline &= prefix is None
         if request.on_conflict == "error" or self._prepare is None:
             raise self._failure()
         room = self._first_setup.job.max_tokens - self._num_tokens
         if is_repeat or self._num_retries == MAX_RETRIES or room <= 0:
             return events + self._give_up("stop" if room > 0 else "length")
         self._num_retries += 1
-        request = self._transcript.told(request, error, opening is not None, self._may_decline)
-        if opening is not None:  # the retry goes on from what has been sent
-            request = replace(request, thinking_budget=0)
+        sent = self._transcript.end_attempt(attempt.delivery.calls, is_answer=error.conflict.tool is None)
+        request = retry.next_request(request, sent, error, self._may_decline)
+        if prefix is not None:  # its tokens have been counted, and no reasoning can come before them
+            request, room = replace(request, thinking_budget=0), room + len(prefix.token_ids)
+        elif request.thinking_budget:  # not down to 0, which would turn reasoning off and change the whole prompt
+            budget = max(request.thinking_budget - attempt.parser.num_reasoning_tokens, 1)
+            request = replace(request, thinking_budget=budget)
         try:
-            setup = self._prepare(request, replace(job, max_tokens=room, min_tokens=0))
-        except ContextOverflowError:
+            self._setup = self._prepare(request, replace(self._setup.job, max_tokens=room, min_tokens=0))
+        except RequestError:  # the context is full, or the template refuses the added messages
             return events + self._give_up("stop")
-        self._setup = setup
-        self._attempt = Attempt(setup, self._calls, self._vocabulary, self._reporter, self._check_correction)
-        return events + self._passing(self._attempt.begin(opening))
+        self._attempt = Attempt(
+            self._setup, self._calls, self._vocabulary, self._reporter, self._check_correction, prefix
+        )
+        return events + self._record(self._attempt.resume())
 
     def _check_correction(self, tool_name: str | None, value: Any) -> None:
         """Each call or answer of a retry, before it goes out."""
@@ -103,7 +109,7 @@ class Turn:
             return
         answered = [e for e in self._unresolved if e.conflict.tool == tool_name or e.conflict.keyword == "name"]
         for error in answered:
-            if error.conflict.keyword != "name" and retry.is_bent(error.conflict, value, self._may_decline):
+            if error.conflict.keyword != "name" and retry.is_bent(error, value, self._may_decline):
                 raise error
         for error in answered:
             delivered = tool_name if error.conflict.keyword == "name" else retry.delivered_value(error.conflict, value)
@@ -112,27 +118,29 @@ class Turn:
             )
             self._unresolved.remove(error)
 
-    def _passing(self, events: list[Event]) -> list[Event]:
+    def _record(self, events: list[Event]) -> list[Event]:
+        """Without repeats. The end of a retry becomes that of the whole turn."""
         if self._attempt is self._first_attempt or not events or not isinstance(end := events[-1], TurnEnd):
-            return self._transcript.passing(events)
-        events = self._transcript.passing(events[:-1])
+            return self._transcript.record(events)
+        events = self._transcript.record(events[:-1])
         self._conflicts += end.conflicts
         self._num_tokens += end.num_tokens
         self._num_reasoning_tokens += end.num_reasoning_tokens
         if end.reason == "length":
             return [*events, replace(self._end("length", "failed"), has_dropped_call=end.has_dropped_call)]
-        if not self._unresolved or (self._transcript.has_new_text and self._may_decline):
+        has_declined = self._transcript.has_new_text and self._setup.request.tool_choice.mode == "auto"
+        if not self._unresolved or has_declined:
             return [*events, replace(self._end("stop", "withdrawn"), stop_string=end.stop_string)]
         # The model has left the call out without a word, or has written something else in its place.
         return events + self._give_up("stop")
 
     def _give_up(self, reason: FinishReason) -> list[Event]:
-        """The user is told in the model's place."""
+        """The server tells the user, as the model has not. Where text cannot stand for the call, the turn fails."""
         if not self._may_decline:
             raise self._failure()
         conflict = self._unresolved[-1].conflict
         text = f"The call to {conflict.tool} was not made. {retry.describe(conflict)}."
-        return [self._transcript.separated(text), self._end(reason, "withdrawn")]
+        return [self._transcript.new_paragraph(text), self._end(reason, "withdrawn")]
 
     def _failure(self) -> ConflictError:
         error = self._unresolved[-1]

@@ -55,9 +55,12 @@ class ScriptedModel:
 
     def _first_token(self, text):
         vocabulary, marker = self._vocabulary, text.partition(b">")[0].decode(errors="replace") + ">"
-        if marker in ("<tool_call>", "</tool_call>"):
+        markers = [name for name in ("<tool_call>", "</tool_call>", "</think>") if name in vocabulary.control_ids]
+        if marker in markers:
             return vocabulary.control_ids[marker]
-        plain = text.split(b"<tool_call>")[0].split(b"</tool_call>")[0]
+        plain = text
+        for name in markers:
+            plain = plain.partition(name.encode())[0]
         return vocabulary.grammar_tokenizer.tokenize_bytes(plain)[0] if text else min(vocabulary.end_ids)
 
 

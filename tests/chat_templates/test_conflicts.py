@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import pytest
 
-from chat_templates.events import CallArguments, CallStart, Text, TokenScore, TokenTrace
+from chat_templates.events import CallArguments, CallStart, Conflict, Text, TokenScore, TokenTrace
 from chat_templates.formats import FORMATS
 from chat_templates.prompt.template import ChatTemplate
 from chat_templates.reply.check_error import ConflictError
+from chat_templates.reply.conflicts.retry import is_bent
 from chat_templates.request import JsonAnswer, Message, PatternAnswer, Tool, ToolChoice, TurnRequest
 from tests.chat_templates.scripted import preparer_for, run_turn
 
@@ -307,3 +308,153 @@ def test_random_calls_arrive_as_they_were_meant_or_not_at_all(speaking, name):
             num_delivered += 1
             assert (calls_of(events), outcomes(events)) == ([("go", wanted)], [])
     assert 0 < num_delivered < 12
+
+
+@pytest.mark.parametrize("wanted", ['{"v": 1 000}', '{"v": 1,000}', "1 000", "1,000"])
+def test_a_number_is_not_cut_at_its_thousands(speaking, wanted):
+    request = answering(holding(v=INTEGER) if "v" in wanted else INTEGER, on_conflict="error")
+    with pytest.raises(ConflictError):
+        run_turn(speaking(), request, [wanted, '{"v": 1}' if "v" in wanted else "1"])
+
+
+def test_a_line_break_closes_one_container_and_no_more(speaking):
+    schema = holding("o", o={"type": "array", "items": INTEGER}, more=INTEGER)
+    texts = ['{"o": [1\n],\n"more": 2}', '{"o": [1], "more": 2}', '{"o": [1]}']
+    bias = dict.fromkeys(speaking().vocabulary.encode("]}"), 20)
+    events, _ = run_turn(speaking(), answering(schema), texts, sampling={"logit_bias": bias})
+    assert json.loads(text_of(events)) == {"o": [1], "more": 2}
+
+
+@pytest.mark.parametrize("ending", ["", "</tool_call>"])
+@pytest.mark.parametrize("last", [5, "a", [1]])
+def test_missing_brackets_after_a_whole_value_are_added(speaking, ending, last):
+    value = {"v": {"w": last}}
+    whole = call(json.dumps(value))
+    texts = [whole[: whole.index("}}}")] + ending, whole.replace("}}}", "}"), whole]
+    events, prompts = run_turn(speaking(), asking(holding(v=holding("w", w={}))), texts)
+    assert (calls_of(events), outcomes(events), len(prompts)) == ([("go", value)], [], 1)
+
+
+def test_a_string_that_the_model_breaks_off_is_neither_closed_nor_padded(speaking):
+    with pytest.raises(ConflictError, match='wanted "/srv/da"'):
+        run_turn(speaking(), answering(holding(v=TEXT), on_conflict="error"), '{"v": "/srv/da')
+
+
+LONG_TEXT = " ".join(["word"] * 300)
+
+
+def test_a_long_value_out_of_strict_order_is_written_once(speaking):
+    request = replace(asking({}), tools=(Tool("go", parameters=holding("ab", a=INTEGER, b=TEXT), is_strict=True),))
+    texts = [call(json.dumps(value)) for value in ({"b": LONG_TEXT, "a": 1}, {"a": 1, "b": LONG_TEXT})]
+    events, _ = run_turn(speaking(), request, texts)
+    assert (calls_of(events), outcomes(events)) == ([("go", {"a": 1, "b": LONG_TEXT})], [])
+
+
+def test_a_long_extra_key_of_an_answer_is_dropped(speaking):
+    events, _ = run_turn(speaking(), answering(holding(v=INTEGER)), json.dumps({"v": 1, "why": LONG_TEXT}))
+    assert (text_of(events), outcomes(events)) == ('{"v": 1}', [("/why", "additionalProperties", "dropped")])
+
+
+def test_a_retry_is_shown_all_of_a_long_call(speaking):
+    own = call(json.dumps({"v": 2500, "body": LONG_TEXT}))
+    _, prompts = run_turn(speaking(), asking(holding(v=SMALL, body=TEXT)), own, "No.")
+    assert own in prompts[1]
+
+
+def test_a_reply_that_is_cut_off_lists_its_conflicts(speaking):
+    own = call(json.dumps({"v": 2500, "body": LONG_TEXT}))
+    events, _ = run_turn(speaking(), asking(holding(v=SMALL, body=TEXT)), own, max_tokens=40)
+    assert (events[-1].reason, events[-1].num_tokens, outcomes(events)) == ("length", 40, [("/v", "maximum", "failed")])
+    texts = [json.dumps({"v": v, "body": LONG_TEXT}) for v in ("EU_WEST_1", "eu-west-1")]
+    events, _ = run_turn(speaking(), answering(holding(v=REGIONS, body=TEXT)), texts, max_tokens=40)
+    assert (text_of(events)[:18], outcomes(events)) == ('{"v": "eu-west-1",', [("/v", "enum", "respelled")])
+
+
+def test_an_answer_keeps_its_repairs_and_its_room_across_a_retry(speaking):
+    def answer(v, w):
+        return json.dumps({"v": v, "body": LONG_TEXT, "w": w})
+
+    first, right = [answer(v, "north") for v in ("EU_WEST_1", "eu-west-1")], answer("eu-west-1", "us-east-1")
+    events, _ = run_turn(speaking(), answering(holding(v=REGIONS, body=TEXT, w=REGIONS)), first, right)
+    assert (text_of(events), sorted(outcomes(events))) == (
+        right,
+        [("/v", "enum", "respelled"), ("/w", "enum", "corrected")],
+    )
+
+
+def test_an_eager_stream_can_retry_its_second_call(speaking):
+    request = asking(holding(v=REGIONS, note=TEXT), streams_arguments=True)
+    first, wrong, right = (call(f'{{"v": "{v}", "note": "a b c"}}') for v in ("eu-west-1", "north", "us-east-1"))
+    events, _ = run_turn(speaking(), request, f"{first}\n{wrong}", f"{first}\n{right}")
+    assert [arguments["v"] for _, arguments in calls_of(events)] == ["eu-west-1", "us-east-1"]
+
+
+def test_a_retry_may_move_a_value_to_a_real_key(speaking):
+    first = [call('{"v": 1, "town": "Oslo"}'), call('{"v": 1, "city": "Rome"}')]
+    events, _ = run_turn(speaking(), asking(holding(v=INTEGER, city=TEXT)), first, call('{"v": 1, "city": "Oslo"}'))
+    assert (calls_of(events), outcomes(events)) == (
+        [("go", {"v": 1, "city": "Oslo"})],
+        [("/town", "additionalProperties", "corrected")],
+    )
+
+
+def test_a_retry_may_not_drop_a_key_to_satisfy_its_object():
+    wanted = {"v": 1, "dry_run": True}
+    error = ConflictError(Conflict("go", "", "not", "", wanted, "failed"), wanted)
+    assert is_bent(error, {"v": 1}, may_decline=True) and not is_bent(error, wanted | {"v": 2}, may_decline=True)
+
+
+@pytest.mark.parametrize("text", ["null", "1.50", '{"a": 1}', "[1]"])
+def test_a_string_in_tags_stays_one_when_it_looks_typed(speaking, text):
+    form, preparer = FORMATS["qwen-xml"].forms[0], speaking("qwen-xml")
+    texts = [form.write([("go", value)]) for value in ({"s": text}, {"s": text, "v": 1})]
+    events, _ = run_turn(preparer, asking(holding(s=TEXT, v=INTEGER)), texts)
+    assert (calls_of(events), outcomes(events)) == ([("go", {"s": text, "v": 1})], [("/v", "required", "completed")])
+    with pytest.raises(ConflictError, match="'maxLength' at /s"):
+        run_turn(preparer, asking(holding((), s=TEXT | {"maxLength": 2}), on_conflict="error"), texts[0])
+
+
+@pytest.mark.parametrize(
+    ("schema", "texts"),
+    [
+        (INTEGER, ["42.", "42"]),
+        (holding(v=INTEGER), ['{"v": 5.}', '{"v": 5}']),
+        (holding(v=INTEGER, w=INTEGER), ['{"v": 1, // one\n "w": 2}', '{"v": 1, "w": 2}']),
+    ],
+)
+def test_a_trailing_point_or_a_comment_is_loose_syntax(speaking, schema, texts):
+    events, _ = run_turn(speaking(), answering(schema, on_conflict="error"), texts)
+    assert (json.loads(text_of(events)), outcomes(events)) == (json.loads(texts[-1]), [])
+
+
+def test_a_json_answer_may_take_the_place_of_a_call(speaking):
+    request = asking(holding(v=SMALL), answer=JsonAnswer(holding(v=TEXT)))
+    events, _ = run_turn(speaking(), request, call('{"v": 2500}'), '{"v": "Too much."}')
+    assert (text_of(events), outcomes(events)) == ('{"v": "Too much."}', [("/v", "maximum", "withdrawn")])
+
+
+def test_space_before_a_list_of_calls_is_no_tool_name(speaking):
+    rest = '{"name": "go", "arguments": {"v": 1}}]'
+    events, prompts = run_turn(
+        speaking("mistral"), asking(holding(v=INTEGER)), [f"[TOOL_CALLS]{gap}{rest}" for gap in ("\t[", " [")]
+    )
+    assert (calls_of(events), len(prompts)) == ([("go", {"v": 1})], 1)
+
+
+def test_retries_share_the_thinking_budget(load):
+    _, vocabulary, template = load("thinker")
+    request = asking(holding(v=SMALL), thinking_budget=30, template_options={"opened": True})
+    thoughts = [f"{'so ' * n}so\n</think>" for n in range(25)]
+    attempts = [[thought + call(f'{{"v": {v}}}') for thought in reversed(thoughts)] for v in (2500, 900)]
+    events, _ = run_turn(preparer_for(template, vocabulary), request, *attempts)
+    assert 30 <= events[-1].num_reasoning_tokens < 45 and calls_of(events) == [("go", {"v": 900})], events
+
+
+@pytest.mark.parametrize(
+    ("schema", "wanted"),
+    [({"type": "number", "minimum": 0}, "1e999"), (TEXT | {"minLength": 3}, '"\\ud800"'), (SMALL, "9" * 200)],
+)
+def test_odd_values_are_conflicts_and_no_crashes(speaking, schema, wanted):
+    with pytest.raises(ConflictError) as raised:
+        run_turn(speaking(), answering(holding(v=schema)), f'{{"v": {wanted}}}')
+    assert str(raised.value).encode()

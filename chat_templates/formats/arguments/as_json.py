@@ -6,7 +6,7 @@ from functools import partial
 from chat_templates.formats.arguments.outline import Outline, Path, Piece
 from chat_templates.formats.arguments.syntax import Syntax
 from decoding.constraints.schema import Schema, Violation, notation
-from decoding.constraints.schema.lookup import SchemaLookup
+from decoding.constraints.schema.lookup import lookup_for
 
 _QUOTE, _BACKSLASH, _COMMA = b'"\\,'
 
@@ -19,7 +19,7 @@ class JsonReader:
 
     def __init__(self, schema: Schema, is_streamed: bool = False) -> None:
         self._schema = schema
-        self._lookup = SchemaLookup(schema) if is_streamed else None
+        self._lookup = lookup_for(schema) if is_streamed else None
         self._keys: list[set[str] | None] = []  # of each open object; None for an array
         self._path: list[str | int] = []
         self._num_read = 0
@@ -29,7 +29,7 @@ class JsonReader:
         self._is_in_free_text = False
         self.is_in_string = False
         self.has_free_text = False
-        self.num_settled = 0  # bytes up to the last checked value, or to the end within a string that has no rules
+        self.num_sendable_bytes = 0  # up to the last checked value, or to the end within a string that has no rules
 
     def read(self, text: bytearray) -> int | Violation | None:
         for at in range(self._num_read, len(text)):
@@ -50,7 +50,7 @@ class JsonReader:
                 return violation
         self._num_read = len(text)
         if self._is_in_free_text:
-            self.num_settled = len(text) - self._is_escaped
+            self.num_sendable_bytes = len(text) - self._is_escaped
         return None
 
     def finish(self, text: bytes) -> bytes | Violation:
@@ -66,7 +66,7 @@ class JsonReader:
             del self._keys[-1:], self._path[-1:]
             self._is_at_key = False
             if self._keys:
-                self.num_settled = at + 1
+                self.num_sendable_bytes = at + 1
         elif byte in b"{[,":
             if byte != _COMMA:
                 self._keys.append(set() if byte in b"{" else None)
@@ -94,11 +94,11 @@ class JsonReader:
         path: Path = tuple(self._path)
         if not self._is_in_free_text and (fault := self._lookup.fault(path, json.loads(text[start:stop]))):
             return Violation(path, *fault, (start, stop))
-        self.num_settled = stop
+        self.num_sendable_bytes = stop
         return None
 
 
-def _outline(text: bytes) -> Outline:
+def outline_json(text: bytes) -> Outline:
     outline = Outline(text)
     return outline.read(lambda: outline.read_value((), outline.root))
 
@@ -117,5 +117,5 @@ def spell_json(piece: Piece) -> tuple[str, str]:
 
 
 write_json = partial(json.dumps, ensure_ascii=False)
-JSON = Syntax(notation.JSON, JsonReader, write_json, _outline, spell_json, is_json=True)
+JSON = Syntax(notation.JSON, JsonReader, write_json, lambda text, _: outline_json(text), spell_json, is_json=True)
 INDENTED_JSON = JSON._replace(notation=notation.INDENTED_JSON)

@@ -62,7 +62,7 @@ def _literal(value: Any) -> str:
     return notation.PYTHON_WORDS.get(text := write_json(value), text)
 
 
-def _outline(text: bytes) -> Outline:
+def _outline(text: bytes, _: Schema) -> Outline:
     outline = Outline(text)
     return outline.read(lambda: outline.read_members((), outline.root.setdefault("", {}), b")"))
 

@@ -9,11 +9,12 @@ import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from chat_templates.formats.arguments.as_json import JSON, spell_json, write_json
-from chat_templates.formats.arguments.outline import Outline, Piece
+from chat_templates.formats.arguments.as_json import outline_json, spell_json, write_json
+from chat_templates.formats.arguments.outline import Outline, Path, Piece
 from chat_templates.formats.arguments.syntax import Syntax
 from chat_templates.formats.arguments.to_json import LEXEME, Translation
 from decoding.constraints.schema import Schema, Violation, notation
+from decoding.constraints.schema.lookup import SchemaLookup, lookup_for
 
 _KEY_START, _KEY_END = notation.XML_KEY_START.encode(), notation.XML_KEY_END.encode()
 _VALUE_END, _END = notation.XML_VALUE_END.encode(), notation.XML_END.encode()
@@ -56,26 +57,27 @@ class XmlReader:
             self._parameters.append(_Parameter(start, value_start, end + len(_VALUE_END)))
 
     def finish(self, text: bytes) -> bytes | Violation:
-        """What can be read as a number, a word or a container is, unless the schema objects."""
+        """A value that looks like a number, a boolean, null or a container is one, unless only a string is valid."""
         typed = [p.key(text).decode() for p in self._parameters if _is_typed(p.value(text))]
-        result = self._yield_to_objections(text, list(typed))
+        result = self._untype_until_valid(text, list(typed))
         if isinstance(result, bytes):
             return result
-        # In a union of objects, a wrong reading can draw objections from the wrong branch.
+        # In a union of objects, a wrong reading can be blamed on a key of the wrong branch.
         readings = (keys for size in range(len(typed), -1, -1) for keys in itertools.combinations(typed, size))
         results = (
             self._translate(text, keys).check(self._schema) for keys in itertools.islice(readings, _MAX_READINGS)
         )
         return next((other for other in results if isinstance(other, bytes)), result)
 
-    def _yield_to_objections(self, text: bytes, typed: list[str]) -> bytes | Violation:
-        objections: dict[str, Violation] = {}
+    def _untype_until_valid(self, text: bytes, typed: list[str]) -> bytes | Violation:
+        """Reads each typed value that the check blames as a string instead."""
+        violations: dict[str, Violation] = {}
         while isinstance(result := self._translate(text, typed).check(self._schema), Violation):
             key = str(result.path[0]) if result.path else None
             if key not in typed:
-                # If it fails as a string only for being one, the first objection is the real one.
-                return objections.get(key, result) if key and result.keyword == "type" else result
-            objections[key] = result
+                # If it fails as a string only for being one, its violation as a typed value is the real one.
+                return violations.get(key, result) if key and result.keyword == "type" else result
+            violations[key] = result
             typed.remove(key)
         return result
 
@@ -111,30 +113,39 @@ def _write(arguments: dict[str, Any]) -> str:
     return "".join(f"{start}{key}{key_end}{text}{value_end}" for key, text in texts.items()) + notation.XML_END
 
 
-def _outline(text: bytes) -> Outline:
+def _outline(text: bytes, schema: Schema) -> Outline:
     outline = Outline(text)
-    return outline.read(lambda: _read_parameters(outline, outline.root.setdefault("", {})))
+    return outline.read(lambda: _read_parameters(outline, outline.root.setdefault("", {}), lookup_for(schema)))
 
 
-def _read_parameters(outline: Outline, arguments: dict[str, Any]) -> None:
+def _read_parameters(outline: Outline, arguments: dict[str, Any], lookup: SchemaLookup) -> None:
     while not outline.text.startswith(_END, start := outline.skip_space()):
         if not (found := outline.take(_LOOSE_KEY)):
             outline.take(_CUT_TAG)
             outline.skip_space()
-            outline.give_up(())
+            outline.end_with_junk(())
             return
         path = (found[1].decode(errors="replace"),)
         outline.add(Piece("key", path, start, outline.at, path[0]))
         start, found = outline.at, outline.take(_LOOSE_VALUE)
         raw = found[1] if found else outline.text[start:]
         stop, text = outline.at if found else len(outline.text), raw.decode(errors="replace")
-        if found and _is_typed(text.encode()) and JSON.outline(raw + b"\n").is_complete:
+        if found and _is_meant_as_typed(text, path, lookup):
             outline.at = start
             outline.read_value(path, arguments)
             outline.at = outline.pieces[-1].stop = stop
         else:
             outline.add(Piece("scalar", path, start, stop, text, write_json(text), is_complete=bool(found)), arguments)
     outline.add(Piece("close", (), start, start + len(_END), arguments))
+
+
+def _is_meant_as_typed(text: str, path: Path, lookup: SchemaLookup) -> bool:
+    """As in `XmlReader.finish`, it is a string after all where the schema takes a string and not its type."""
+    if not (_is_typed(text.encode()) and (typed := outline_json(text.encode() + b"\n")).is_complete):
+        return False
+    faults = lookup.fault(path, typed.value), lookup.fault(path, text)
+    is_wrong_type, is_string_wrong_type = (fault is not None and fault.keyword == "type" for fault in faults)
+    return is_string_wrong_type or not is_wrong_type
 
 
 def _spell(piece: Piece) -> tuple[str, str]:

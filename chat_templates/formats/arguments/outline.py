@@ -11,11 +11,16 @@ from typing import Any, Literal
 
 Path = tuple[str | int, ...]
 
+MISSING: Any = object()
+
 _MAX_DEPTH = 100
-_SPACE = re.compile(rb"\s*")
+_SPACE = re.compile(rb"(?:\s+|//[^\n]*)*+")  # comments included
 _STRING = re.compile(rb"""(["'])((?:(?!\1)[^\\]|\\.?)*+)(\1?)""", re.DOTALL)
 _BARE_KEY = re.compile(rb"""[^\s:=,"'\[\]{}()]+""")
 _BARE_VALUE = re.compile(rb"[^\s,\]})]+?(?=[\s,\]})]|</|\Z)")
+# An answer that is a bare number has no bracket to end it, and 1,000 must not be read as 1.
+_BARE_ANSWER = re.compile(rb"[^\s,\]})]+(?:[, ][0-9]+)*")
+_CALL_END_TAG = re.compile(rb"\s*</(?!parameter)")
 _COMMA, _COLON = re.compile(rb"\s*,"), re.compile(rb"\s*[:=]")
 _CLOSERS = {b"{": b"}", b"[": b"]", b"(": b")"}
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
@@ -56,6 +61,25 @@ class Outline:
     def value(self) -> Any:
         return self.root.get("")
 
+    @property
+    def ends_in_junk(self) -> bool:
+        return any(piece.kind == "junk" for piece in self.pieces[-1:])
+
+    @property
+    def ends_in_string(self) -> bool:
+        return any(piece.literal.startswith('"') and not piece.is_complete for piece in self.pieces[-1:])
+
+    def add_missing_closers(self, has_ended: bool) -> None:
+        """A model that ends its call or its turn right after a whole value has only left out the brackets."""
+        pieces = self.pieces[:-1] if self.ends_in_junk else self.pieces
+        if self.is_complete or not pieces or pieces[-1].kind in ("open", "key") or not pieces[-1].is_complete:
+            return
+        path, rest, end = pieces[-1].path, self.text[pieces[-1].stop :], len(self.text)
+        if _CALL_END_TAG.match(rest) if self.ends_in_junk else has_ended and not rest.strip():
+            paths = (path[:depth] for depth in reversed(range(len(path))))
+            self.pieces = pieces + [Piece("close", outer, end, end, value_at(self.value, outer)) for outer in paths]
+            self.is_complete = True
+
     def read(self, read_all: Callable[[], None]) -> "Outline":
         with contextlib.suppress(_EndOfTextError):
             read_all()
@@ -70,16 +94,16 @@ class Outline:
             self.read_members(path, container, _CLOSERS[bracket])
         elif found := _STRING.match(self.text, start):
             self.add(_string("scalar", path, found, is_first), parent)
-        elif found := _BARE_VALUE.match(self.text, start):
+        elif found := (_BARE_VALUE if path else _BARE_ANSWER).match(self.text, start):
             self.add(self._bare_value(path, found, is_first), parent)
         else:
-            self.give_up(path)
+            self.end_with_junk(path)
 
     def read_members(self, path: Path, container: Any, closer: bytes) -> None:
         has_comma = True
         while not self.text.startswith(closer, start := self.skip_space()):
             if not has_comma:
-                self.give_up(path)
+                self.end_with_junk(path)
             step = self._read_key(path, is_first=not container) if isinstance(container, dict) else len(container)
             self.read_value((*path, step), container)
             has_comma = self.take(_COMMA) is not None
@@ -107,7 +131,7 @@ class Outline:
             raise _EndOfTextError
         return self.at
 
-    def give_up(self, path: Path) -> None:
+    def end_with_junk(self, path: Path) -> None:
         text = self.text[self.at :].decode(errors="replace")
         self.add(Piece("junk", path, self.at, len(self.text), text, text))
 
@@ -122,14 +146,15 @@ class Outline:
             if found is not None:
                 self.skip_space()  # the colon may yet come
             self.at = start
-            self.give_up(path)
+            self.end_with_junk(path)
         key.path, key.stop = (*path, key.value), self.at
         self.add(key)
         return key.value
 
     def _bare_value(self, path: Path, found: re.Match[bytes], is_first: bool) -> Piece:
         literal = found[0].decode(errors="replace")
-        piece = Piece("scalar", path, *found.span(), literal, literal, is_first, found.end() < len(self.text))
+        may_go_on = self.text[found.end() : found.end() + 2] in ((b"",) if path else (b"", b",", b" "))
+        piece = Piece("scalar", path, *found.span(), literal, literal, is_first, is_complete=not may_go_on)
         if literal.lower() in _WORDS:
             piece.value = _WORDS[literal.lower()]
         elif (number := read_number(literal)) is not None:
@@ -137,6 +162,16 @@ class Outline:
         elif piece.is_complete:
             piece.kind = "junk"
         return piece
+
+
+def value_at(value: Any, path: Path) -> Any:
+    """MISSING if there is none."""
+    try:
+        for step in path:
+            value = value[int(step) if isinstance(value, list) else step]
+    except (LookupError, TypeError, ValueError):
+        return MISSING
+    return value
 
 
 def read_number(literal: str) -> int | float | None:
@@ -148,11 +183,11 @@ def read_number(literal: str) -> int | float | None:
 def _string(kind: Literal["key", "scalar"], path: Path, found: re.Match[bytes], is_first: bool) -> Piece:
     """Valid escapes stay as they were written, as that text may have been sent."""
 
-    def mended(escape: re.Match[str]) -> str:
+    def as_json(escape: re.Match[str]) -> str:
         if escape[2]:
             return f"\\u00{escape[2]}"
         return escape[1] or ("'" if escape[0] == "\\'" else json.dumps(escape[0])[1:-1])
 
-    literal = '"' + _ESCAPE.sub(mended, found[2].decode(errors="replace")) + '"'
+    literal = '"' + _ESCAPE.sub(as_json, found[2].decode(errors="replace")) + '"'
     value = json.loads(literal).encode(errors="replace").decode()  # without lone surrogates
     return Piece(kind, path, *found.span(), value, literal, is_first, bool(found[3]))

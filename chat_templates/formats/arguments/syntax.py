@@ -23,6 +23,6 @@ class Syntax(NamedTuple):
     reader: Callable[[Schema], Reader]
     write: Callable[[dict[str, Any]], str]
     # For conflicts: reads what the model wrote without a mask, and writes a piece of it as the mask would have it.
-    outline: Callable[[bytes], Outline]
+    outline: Callable[[bytes, Schema], Outline]
     spell: Callable[[Piece], tuple[str, str]]  # the separator before the piece, and the piece
     is_json: bool = False

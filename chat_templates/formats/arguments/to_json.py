@@ -1,4 +1,4 @@
-"""JSON put together from text in another notation, with the way back to that text."""
+"""Translates arguments in another notation to JSON, and maps a violation's span back to the source."""
 
 import json
 import re

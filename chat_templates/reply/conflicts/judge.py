@@ -1,273 +1,214 @@
-"""Decides what the model meant by arguments that it wrote without the mask."""
+"""Decides what the model meant by arguments or an answer that it wrote without the mask."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections import defaultdict
+from dataclasses import replace
 
 from chat_templates.events import Conflict, Outcome
 from chat_templates.formats.arguments.as_json import write_json
-from chat_templates.formats.arguments.outline import Path, Piece
-from chat_templates.formats.arguments.syntax import Syntax
+from chat_templates.formats.arguments.outline import Path, Piece, value_at
 from chat_templates.reply.check_error import ConflictError
-from chat_templates.reply.conflicts import steering
-from chat_templates.reply.conflicts.same_meaning import namesakes, respellings, spellings, unfinished_time
-from decoding.constraints.schema import Schema, Violation
-from decoding.constraints.schema.errors import pointer
-from decoding.constraints.schema.lookup import Fault, SchemaLookup
+from chat_templates.reply.conflicts import reviews
+from chat_templates.reply.conflicts.blame import Blame
+from chat_templates.reply.conflicts.repair import OpenValue, Repair, RepairWriter
+from chat_templates.reply.conflicts.same_meaning import equivalent_names, respellings, spellings, unfinished_time
+from decoding.constraints.schema.lookup import Fault, lookup_for
+from decoding.job import FinishReason
+
+# With a Conflict or None, the model must write on: to finish the call that it will be shown, or to make itself clear.
+Verdict = Repair | Conflict | None
 
 # An escape such as \ud83c\udf31 may still be open this far from the end of an unfinished string.
 _LONGEST_ESCAPE = 12
-
-
-@dataclass
-class Repair:
-    """The text that says what the model meant, up to where it goes on under the mask."""
-
-    text: bytes
-    reviews: list[steering.Review] = field(default_factory=list)
-    is_steered: bool = False  # the mask may lead the model through the next key, or to the end of the open string
-    is_whole: bool = False
-
-
-@dataclass(frozen=True)
-class Place:
-    """The arguments or the answer in question."""
-
-    tool_name: str | None
-    schema: Schema
-    syntax: Syntax
-    span: tuple[int, int]  # of the overruled token, or of the value that failed its check
-    violation: Violation | None  # in the second case
-    # Whether the grammar takes this text for the value's start or, with True, for the end of the reply.
-    accepts: Callable[[bytes, bool], bool]
 
 
 class _UndecidedError(Exception):
     """The model must write on."""
 
 
+class _RefusedError(Exception):
+    def __init__(self, conflict: Conflict) -> None:
+        self.conflict = conflict
+
+
 class Judge:
-    """Writes the model's pieces again in the mask's spelling, one at a time, until one is refused or all is well."""
+    """Writes the model's pieces again, one at a time, until one is refused or the mask can take over again.
 
-    def __init__(self, place: Place, text: bytes, is_final: bool) -> None:
-        """`is_final` says that the model will write no more."""
-        self._place = place
-        self._lookup = SchemaLookup(place.schema)
-        self._outline = place.syntax.outline(text)
-        self._is_final = is_final
-        pieces, start = self._outline.pieces, place.span[0]
-        self._pieces = list(pieces)  # less the members that are left out
-        # A number that ends at the span is in question too, and so is the key of a value that is.
-        self._index = next((i for i, p in enumerate(pieces) if p.stop >= start or not p.is_complete), len(pieces))
-        if self._index and pieces[self._index - 1].kind == "key":
-            self._index -= 1
-        self._repair = Repair(text[: pieces[self._index - 1].stop] if self._index else b"")
+    `_bracket`, `_scalar` and `_key` each handle one piece, and return whether to go on with the next.
+    """
 
-    def verdict(self) -> Repair | None:
-        """None if the model must write on. Raises ConflictError if it means something invalid."""
+    def __init__(self, value: OpenValue, text: bytes, finish_reason: FinishReason | None) -> None:
+        """With a finish reason, the model will write no more."""
+        self._value = value
+        self._lookup = lookup_for(value.schema)
+        self._is_final = finish_reason is not None
+        outline = value.syntax.outline(text, value.schema)
+        if finish_reason == "stop" and not outline.ends_in_string:
+            outline = value.syntax.outline(text + b"\n", value.schema)  # the line break ends a number
+        outline.add_missing_closers(has_ended=finish_reason == "stop")
+        self._outline = outline
+        self._blame = Blame(value, outline)
+        pieces = self._pieces = outline.pieces
+        # A number that ends where the span starts is in question too, and so is the key of a value that is.
+        index = next((i for i, p in enumerate(pieces) if p.stop >= value.span[0] or not p.is_complete), len(pieces))
+        self._next_index = index = index - (index > 0 and pieces[index - 1].kind == "key")
+        self._written_keys: defaultdict[Path, list[str]] = defaultdict(list)  # by object
+        for key in (piece for piece in pieces[:index] if piece.kind == "key"):
+            self._written_keys[key.path[:-1]].append(key.value)
+        self._writer = RepairWriter(value, outline.text, pieces[index - 1].stop if index else 0)
+        self._repair = self._writer.repair
+
+    def verdict(self) -> Verdict:
+        """Raises ConflictError if the model means something invalid, and has finished saying it."""
         try:
-            self._replay()
+            self._rewrite()
+            if self._value.violation is None or self._repair.reviews:
+                return self._repair
+            conflict = self._blame.for_violation(self._value.violation)
+        except _RefusedError as refusal:
+            conflict = refusal.conflict
         except _UndecidedError:
             if not self._is_final:
                 return None
-            raise self._conflict_at(self._outline.pieces[-1:]) from None
-        if (violation := self._place.violation) is None or self._repair.reviews:
-            return self._repair
-        if not (self._is_final or self._outline.is_complete):
-            return None
-        wanted = steering.value_at(self._outline.value, violation.path)
-        piece = Piece("scalar", violation.path, 0, 0, None if wanted is steering.MISSING else wanted)
-        raise ConflictError(self._conflict(piece, Fault(violation.keyword, violation.message)), self._outline.value)
+            conflict = self._blame.for_unfinished_text()
+        if self._is_final or self._outline.is_complete or self._outline.ends_in_junk:
+            raise ConflictError(conflict, self._outline.value)
+        return conflict
 
-    def _replay(self) -> None:
-        pieces, (start, stop) = self._pieces, self._place.span
-        has_value = False  # a value that reaches past the span's start has been written
-        while self._index < len(pieces):
-            piece = pieces[self._index]
-            self._index += 1
+    def _rewrite(self) -> None:
+        start, stop = self._value.span
+        follows_value = False  # one that reaches past the span's start
+        while self._next_index < len(self._pieces):
+            piece = self._pieces[self._next_index]
+            self._next_index += 1
             if piece.kind == "junk":
-                raise self._conflict_at([piece])
-            is_past = has_value and piece.start >= stop
-            # The separator goes with the value, or the model could go on with a number.
-            if is_past and piece.kind != "close" and self._write(self._place.syntax.spell(piece)[0]):
+                raise self._refusal(piece)
+            is_past_span = follows_value and piece.start >= stop
+            # The repair ends with the separator, or the model could go on with a number.
+            if is_past_span and piece.kind != "close" and self._writer.write_separator_before(piece):
                 return
-            if piece.kind == "key":
-                goes_on = self._key(piece)
-            elif piece.kind == "scalar":
-                goes_on = self._scalar(piece)
-            else:
-                goes_on = self._bracket(piece)
-            if not goes_on or (is_past and piece.kind == "close" and piece.path):
+            goes_on = {"key": self._key, "scalar": self._scalar}.get(piece.kind, self._bracket)(piece)
+            if not goes_on or (is_past_span and piece.kind == "close" and piece.path):
                 return
-            has_value = piece.kind in ("scalar", "close") and piece.stop > start
+            follows_value = piece.kind in ("scalar", "close") and piece.stop > start
         if not self._outline.is_complete:
             raise _UndecidedError
         self._repair.is_whole = True
 
     def _bracket(self, piece: Piece) -> bool:
-        if self._write_piece(piece):
+        if self._writer.write(piece):
             return True
-        if piece.kind == "open" or isinstance(piece.value, list):
-            raise self._conflict_at([piece])
-        num_keys = len(self._written_keys(piece.path))
-        key = Piece("key", (*piece.path, ""), 0, 0, "", is_first=not num_keys)
-        return self._steer(key, steering.missing_key(self._place.tool_name, piece.path, num_keys))
+        if piece.kind == "close" and isinstance(piece.value, dict):
+            review = reviews.missing_key(self._value.tool_name, piece.path, len(self._written_keys[piece.path]))
+            if self._leave_key_to_mask(piece.path, review):
+                return False
+        raise self._refusal(piece)
 
     def _scalar(self, piece: Piece) -> bool:
         if not piece.is_complete:
-            tail = self._outline.text[max(piece.start, piece.stop - _LONGEST_ESCAPE) : piece.stop]
-            is_open_string = piece.literal.startswith('"') and piece.value and not piece.value.endswith("\ufffd")
-            if is_open_string and not (b"\\" in tail or b"<" in tail) and self._write_piece(piece):
+            if not self._is_final and self._ends_between_characters(piece) and self._writer.write(piece):
                 return False
             raise _UndecidedError
         if valid := self._valid_spelling(piece):
-            return self._write_piece(valid)
+            return self._writer.write(valid)
         others = list(filter(None, map(self._valid_spelling, respellings(piece, self._lookup))))
         if len(others) == 1:
-            if self._place.syntax.spell(others[0]) != self._place.syntax.spell(piece):  # raw text has no quotes to add
-                self._list(piece, "respelled")
-            return self._write_piece(others[0])
-        if (opening := unfinished_time(piece, self._lookup)) and self._write_piece(opening):
-            self._list(piece, "completed")
+            if self._value.syntax.spell(others[0]) != self._value.syntax.spell(piece):  # raw text has no quotes to add
+                self._list_conflict(piece, "respelled")
+            return self._writer.write(others[0])
+        if (open_time := unfinished_time(piece, self._lookup)) and self._writer.write(open_time):
+            self._list_conflict(piece, "completed")
             self._repair.is_steered = True
             return False
-        raise self._conflict_at([piece])
+        raise self._refusal(piece)
+
+    def _ends_between_characters(self, piece: Piece) -> bool:
+        """Whether this is an open string that ends in no half of an escape, a closing tag or a character."""
+        tail = self._outline.text[max(piece.start, piece.stop - _LONGEST_ESCAPE) : piece.stop]
+        is_open_string = piece.literal.startswith('"') and piece.value != ""
+        return is_open_string and not (b"\\" in tail or b"<" in tail or piece.value.endswith("\ufffd"))
 
     def _key(self, key: Piece) -> bool:
         parent, name = key.path[:-1], key.value
-        written = self._written_keys(parent)
+        written = self._written_keys[parent]
         key = replace(key, is_first=not written)
         valid = None if name in written else self._valid_spelling(key)
         if valid and not self._is_optional_null(key):
-            return self._write_piece(valid)
-        declared = [other for names in self._lookup.arguments(parent, "properties") for other in names]
-        others = [replace(key, value=other, literal=write_json(other)) for other in namesakes(name, declared)]
-        others = [other for other in others if other.value not in written and self._takes(other)]
-        if not valid and len(others) == 1:
-            fault = Fault("properties", f"the key is spelled {others[0].literal}")
-            conflict = replace(self._conflict(key, fault, "respelled"), delivered=others[0].value)
-            self._repair.reviews.append(lambda _: conflict)
-            return not self._write_piece(others[0])
-        last_index, value = self._whole_value()
-        conflict = self._conflict(value, self._key_fault(value, declared, written))
-        is_repeat = name in written and steering.value_at(self._outline.value, key.path) == value.value
-        can_close = self._takes(Piece("close", parent, 0, 0, {}))
-        if value.value is None or is_repeat or (conflict.tool is None and can_close):
+            written.append(name)
+            return self._writer.write(valid)
+        shapes = self._lookup.arguments(parent, "properties")
+        declared = [other for names in shapes for other in names]
+        if not valid and self._respell_key(key, [other for other in declared if other not in written]):
+            return False
+        # Only the order of `strict` keys is in the way, so the mask will come back to this one.
+        is_early = not valid and name not in written and len(shapes) == 1 and self._is_required(key)
+        if is_early and self._leave_key_to_mask(parent, None):
+            return False
+        return self._refused_key(key, declared)
+
+    def _respell_key(self, key: Piece, names: list[str]) -> bool:
+        others = [replace(key, value=name, literal=write_json(name)) for name in equivalent_names(key.value, names)]
+        if len(others := list(filter(self._writer.takes, others))) != 1:
+            return False
+        fault = Fault("properties", f"the key is spelled {others[0].literal}")
+        conflict = replace(self._blame.conflict(key, fault, "respelled"), delivered=others[0].value)
+        self._repair.reviews.append(lambda _: conflict)
+        return self._writer.write(others[0])
+
+    def _refused_key(self, key: Piece, declared: list[str]) -> bool:
+        """The member is left out if that loses nothing of a call. Otherwise its value may go under a real key."""
+        parent, last_index = key.path[:-1], self._last_index_of_value()
+        written, value = self._written_keys[parent], self._pieces[last_index]
+        conflict = self._blame.for_key(value, declared, written)
+        is_repeat = key.value in written and value_at(self._outline.value, key.path) == value.value
+        is_extra_in_answer = conflict.tool is None and self._writer.takes(Piece("close", parent, 0, 0, {}))
+        if value.value is None or is_repeat or is_extra_in_answer:
             self._repair.reviews.append(lambda _: None if is_repeat else replace(conflict, outcome="dropped"))
-            self._index -= 1
-            del self._pieces[self._index : last_index + 1]
+            self._next_index = last_index + 1
             return True
-        if name in written or not self._accepts(self._place.syntax.spell(key)[0]):
-            raise self._error(conflict)
-        return self._steer(key, steering.refused_key(conflict, key.path, len(written)))
+        review = reviews.refused_key(conflict, key.path, len(written))
+        if key.value not in written and self._leave_key_to_mask(parent, review):
+            return False
+        raise _RefusedError(conflict)
+
+    def _is_required(self, key: Piece) -> bool:
+        return any(key.value in names for names in self._lookup.arguments(key.path[:-1], "required"))
 
     def _is_optional_null(self, key: Piece) -> bool:
         """A model that writes null for a key which takes none, and need not be there, means to leave it out."""
-        if self._index == len(self._pieces):
+        if self._next_index == len(self._pieces):
             raise _UndecidedError
-        value = self._pieces[self._index]
+        value = self._pieces[self._next_index]
         if not value.is_complete and not value.literal.startswith('"'):
             raise _UndecidedError
-        is_required = any(key.value in names for names in self._lookup.arguments(key.path[:-1], "required"))
-        return value.value is None and not is_required and self._lookup.fault(key.path, None) is not None
+        return value.value is None and not self._is_required(key) and self._lookup.fault(key.path, None) is not None
 
-    def _whole_value(self) -> tuple[int, Piece]:
-        """The last piece of the current key's value."""
-        pieces = self._pieces
-        for index in range(self._index, len(pieces)):
-            if pieces[index].kind == "junk":
-                raise self._conflict_at([pieces[index]])
-            if pieces[index].path == pieces[self._index].path and pieces[index].kind != "open":
-                if pieces[index].is_complete:
-                    return index, pieces[index]
-                break
+    def _last_index_of_value(self) -> int:
+        """Of the value that the next piece begins."""
+        for index in range(self._next_index, len(self._pieces)):
+            piece = self._pieces[index]
+            if piece.kind == "junk":
+                raise self._refusal(piece)
+            if piece.path == self._pieces[self._next_index].path and piece.kind != "open" and piece.is_complete:
+                return index
         raise _UndecidedError
 
-    def _key_fault(self, value: Piece, declared: list[str], written: list[str]) -> Fault:
-        name = value.path[-1]
-        if name in written:
-            return Fault("duplicate key", f"the key {name!r} comes twice")
-        if name in declared:
-            return self._lookup.fault(value.path, value.value) or Fault("properties", f"{name!r} cannot stand here")
-        known = f" (the keys are {write_json(list(dict.fromkeys(declared)))[:300]})" if declared else ""
-        return Fault("additionalProperties", f"the key {name!r} is not allowed{known}")
-
-    def _steer(self, key: Piece, review: steering.Review) -> bool:
-        """Leave the next key to the mask."""
-        if not self._write(self._place.syntax.spell(key)[0]):
-            raise self._conflict_at([])
-        self._repair.reviews.append(review)
+    def _leave_key_to_mask(self, parent: Path, review: reviews.Review | None) -> bool:
+        """False if the object takes no further key."""
+        key = Piece("key", (*parent, ""), 0, 0, "", is_first=not self._written_keys[parent])
+        if not self._writer.write_separator_before(key):
+            return False
+        self._repair.reviews += [review] if review else []
         self._repair.is_steered = True
-        return False
-
-    def _written_keys(self, path: Path) -> list[str]:
-        """Those of this object, before the current piece."""
-        return [p.value for p in self._pieces[: self._index - 1] if p.kind == "key" and p.path[:-1] == path]
+        return True
 
     def _valid_spelling(self, piece: Piece) -> Piece | None:
         if piece.kind == "scalar" and self._lookup.fault(piece.path, piece.value):
             return None
-        return next(filter(self._takes, spellings(piece)), None)
+        return next(filter(self._writer.takes, spellings(piece)), None)
 
-    def _takes(self, piece: Piece) -> bool:
-        text = self._spelled(piece)
-        if not (piece.is_complete and text[-1:].isdigit()):
-            return self._accepts(text)
-        # The grammar must also let the number end.
-        return any(self._accepts(text + end) for end in ",}])") if piece.path else self._accepts(text, is_end=True)
+    def _list_conflict(self, piece: Piece, outcome: Outcome) -> None:
+        conflict = self._blame.conflict(piece, self._lookup.fault(piece.path, piece.value), outcome)
+        self._repair.reviews.append(reviews.with_delivered_value(conflict, piece.path))
 
-    def _spelled(self, piece: Piece) -> str:
-        """With its separator: the one that is already there, as it may have been sent, or else the usual one."""
-        separator, text = self._place.syntax.spell(piece)
-        written = self._repair.text
-        if len(written) <= piece.start <= self._place.span[0] and self._outline.text.startswith(written):
-            own = self._outline.text[len(written) : piece.start].decode(errors="replace")
-            separator = own if own.strip() == separator.strip() else separator
-        return separator + text
-
-    def _accepts(self, text: str, is_end: bool = False) -> bool:
-        return self._place.accepts(self._repair.text + text.encode(), is_end)
-
-    def _write_piece(self, piece: Piece) -> bool:
-        text = self._spelled(piece)
-        if is_accepted := self._accepts(text):
-            self._repair.text += text.encode()
-        return is_accepted
-
-    def _write(self, separator: str) -> bool:
-        if is_accepted := self._accepts(separator):
-            self._repair.text += separator.rstrip(" ").encode()  # the space belongs to the next token
-        return is_accepted
-
-    def _list(self, piece: Piece, outcome: Outcome) -> None:
-        conflict = self._conflict(piece, self._lookup.fault(piece.path, piece.value) or _NO_FIT, outcome)
-        self._repair.reviews.append(steering.with_delivered_value(conflict, piece.path))
-
-    def _conflict_at(self, pieces: list[Piece]) -> Exception:
-        """Blames the piece's own value, or else the nearest container around it."""
-        piece = pieces[0] if pieces else Piece("junk", (), 0, 0, self._outline.text.decode(errors="replace"))
-        if piece.kind == "junk":
-            return self._error(self._conflict(piece, Fault("json", f"{piece.value[:60]!r} is not valid here")))
-        for depth in range(len(piece.path), -1, -1):
-            path = piece.path[:depth]
-            value: Any = piece.value if depth == len(piece.path) else steering.value_at(self._outline.value, path)
-            if piece.kind != "key" and value is not steering.MISSING and (fault := self._lookup.fault(path, value)):
-                return self._error(self._conflict(replace(piece, path=path, value=value), fault))
-        violation = self._place.schema.check(write_json(self._outline.value).encode())
-        is_cause = violation is not None and self._outline.is_complete
-        return self._error(
-            self._conflict(piece, Fault(violation.keyword, violation.message) if violation and is_cause else _NO_FIT)
-        )
-
-    def _conflict(self, piece: Piece, fault: Fault, outcome: Outcome = "failed") -> Conflict:
-        return Conflict(self._place.tool_name, pointer("", *piece.path), *fault, piece.value, outcome)
-
-    def _error(self, conflict: Conflict) -> Exception:
-        """The model is shown its whole call, so it first finishes that."""
-        is_junk = any(piece.kind == "junk" for piece in self._outline.pieces[-1:])
-        if self._is_final or self._outline.is_complete or is_junk:
-            return ConflictError(conflict, self._outline.value)
-        return _UndecidedError()
-
-
-_NO_FIT = Fault("schema", "the value does not fit here")
+    def _refusal(self, piece: Piece) -> _RefusedError:
+        return _RefusedError(self._blame.for_piece(piece))

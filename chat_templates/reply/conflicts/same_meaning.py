@@ -24,15 +24,17 @@ _DATE_AND_SPACE = re.compile(r"\A([0-9-]{10}) (?=[0-9])")
 _TIME_ENDINGS = ("Z", ":00Z", "T00:00:00Z")
 
 
-def namesakes(name: str, names: Iterable[Any]) -> list[str]:
+def equivalent_names(name: str, names: Iterable[Any]) -> list[str]:
     """Those that differ from the name only in letter case and separators."""
     folded = _fold(name)
     return [other for other in dict.fromkeys(n for n in names if isinstance(n, str)) if _fold(other) == folded]
 
 
-def says_the_same(wanted: Any, written: Any) -> bool:
-    """For scalars."""
-    return wanted == written or _fold(str(wanted)) == _fold(str(written))
+def is_said_in(wanted: Any, written: Any) -> bool:
+    """Whether each scalar in one value is also in the other. That some other flag is true says nothing of this one."""
+    others = [scalar for scalar in _scalars(written) if not isinstance(scalar, bool)]
+    folded = {_fold(str(other)) for other in others}
+    return all(not isinstance(s, bool) and (_fold(str(s)) in folded or s in others) for s in _scalars(wanted))
 
 
 def spellings(piece: Piece) -> Iterator[Piece]:
@@ -52,7 +54,7 @@ def respellings(piece: Piece, lookup: SchemaLookup) -> Iterator[Piece]:
     value = piece.value
     text = value if isinstance(value, str) else piece.literal
     listed = [*lookup.arguments(piece.path, "const"), *(v for vs in lookup.arguments(piece.path, "enum") for v in vs)]
-    texts = [*namesakes(text, listed), *namesakes(unquote(text), listed), *namesakes(quote(text, _URI_SIGNS), listed)]
+    texts = [name for own in (text, unquote(text), quote(text, _URI_SIGNS)) for name in equivalent_names(own, listed)]
     if isinstance(value, str):
         formats = set(lookup.arguments(piece.path, "format"))
         if formats & _URI_FORMATS and re.match(r"\S*[:/]", text):  # a phrase is not an address that lacks its escapes
@@ -81,6 +83,14 @@ def unfinished_time(piece: Piece, lookup: SchemaLookup) -> Piece | None:
     if all(lookup.fault(piece.path, text + ending) for ending in _TIME_ENDINGS):
         return None
     return replace(piece, value=text, literal=write_json(text), is_complete=False)
+
+
+def _scalars(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _scalars(member)
+    else:
+        yield value
 
 
 def _fold(text: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import jsonschema_rs
 
@@ -26,7 +27,7 @@ class Fault(NamedTuple):
 
 
 class SchemaLookup:
-    """It does not see a value's neighbours, so it takes any branch of a union to be open."""
+    """It does not see the rest of the value, so it assumes that any branch of a union may apply."""
 
     def __init__(self, schema: Schema) -> None:
         self._document = schema.graph
@@ -43,28 +44,28 @@ class SchemaLookup:
     def fault(self, path: Path, value: Any) -> Fault | None:
         """Why the value cannot stand there. Its own members are not looked at."""
 
-        def visit_raw(raw: Any, depth: int) -> Fault | None:
+        def raw_fault(raw: Any, depth: int) -> Fault | None:
             if isinstance(raw, dict):
-                return visit(self._document.subschema(raw), depth)
+                return subschema_fault(self._document.subschema(raw), depth)
             return Fault("additionalProperties", "this key or item is not allowed") if raw is False else None
 
         @cache  # recursive unions would otherwise take exponential time
-        def visit(subschema: Subschema, depth: int) -> Fault | None:
+        def subschema_fault(subschema: Subschema, depth: int) -> Fault | None:
             keywords = subschema.keywords
             if depth == len(path):
                 faults = [self._local_fault(subschema, value)]
             elif (kind := "array" if isinstance(path[depth], int) else "object") not in keywords.get("type", kind):
                 return Fault("type", f"an {kind} is not allowed here")
             else:
-                faults = [visit_raw(raw, depth + 1) for raw in _member_schemas(subschema, path[depth])]
-            faults += [visit_raw(raw, depth) for raw in (*subschema.targets.values(), *keywords.get("allOf", ()))]
+                faults = [raw_fault(raw, depth + 1) for raw in _member_schemas(subschema, path[depth])]
+            faults += [raw_fault(raw, depth) for raw in (*subschema.targets.values(), *keywords.get("allOf", ()))]
             for union in filter(None, (keywords.get("anyOf"), keywords.get("oneOf"))):
-                branches = [visit_raw(raw, depth) for raw in union]
-                if all(branches):  # a branch of another type says the least
+                branches = [raw_fault(raw, depth) for raw in union]
+                if all(branches):  # a wrong type is the least helpful message
                     faults.append(min(filter(None, branches), key=lambda fault: fault.keyword == "type"))
             return next(filter(None, faults), None)
 
-        return visit_raw(self._document.root, 0)
+        return raw_fault(self._document.root, 0)
 
     def _local_fault(self, subschema: Subschema, value: Any) -> Fault | None:
         if subschema not in self._validators:
@@ -86,6 +87,14 @@ class SchemaLookup:
             found += [other for other in subschema.in_place if other not in seen]
             seen.update(subschema.in_place)
         return found
+
+
+_LOOKUPS: WeakKeyDictionary[Schema, SchemaLookup] = WeakKeyDictionary()
+
+
+def lookup_for(schema: Schema) -> SchemaLookup:
+    """Shared by all replies, so that each of its validators is built once."""
+    return _LOOKUPS.get(schema) or _LOOKUPS.setdefault(schema, SchemaLookup(schema))
 
 
 def _member_schemas(subschema: Subschema, step: str | int) -> Iterator[Any]:

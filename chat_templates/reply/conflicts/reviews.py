@@ -1,28 +1,17 @@
-"""Where the mask leads the model on, what came of it shows only once the call or the answer is whole."""
+"""What a reply lists for a repair. Where the mask leads the model on, that shows only once the value is whole."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from chat_templates.events import Conflict
-from chat_templates.formats.arguments.outline import Path
+from chat_templates.formats.arguments.outline import MISSING, Path, value_at
 from chat_templates.reply.check_error import ConflictError
-from chat_templates.reply.conflicts.same_meaning import says_the_same
+from chat_templates.reply.conflicts.same_meaning import is_said_in
 from decoding.constraints.schema.errors import pointer
 
-# From the finished value to the conflict that the reply lists, if any. May raise ConflictError.
+# From the finished arguments or answer to the conflict that the reply lists, if any. May raise ConflictError.
 Review = Callable[[Any], Conflict | None]
-
-MISSING: Any = object()
-
-
-def value_at(value: Any, path: Path) -> Any:
-    try:
-        for step in path:
-            value = value[int(step) if isinstance(value, list) else step]
-    except (LookupError, TypeError, ValueError):
-        return MISSING
-    return value
 
 
 def with_delivered_value(conflict: Conflict, path: Path) -> Review:
@@ -53,10 +42,7 @@ def refused_key(conflict: Conflict, path: Path, num_keys: int) -> Review:
         members = value_at(value, path[:-1])
         if not isinstance(members, dict) or path[-1] in members:  # only its place has changed
             return None
-        later = list(members.values())[num_keys:]
-        wanted, written = list(_leaves(conflict.wanted)), list(_leaves(later))
-        # That some other flag is true says nothing about this one.
-        if all(not isinstance(leaf, bool) and any(says_the_same(leaf, other) for other in written) for leaf in wanted):
+        if is_said_in(conflict.wanted, list(members.values())[num_keys:]):
             return replace(conflict, outcome="respelled", delivered=conflict.wanted)
         if conflict.tool is None:
             return replace(conflict, outcome="dropped")
@@ -64,11 +50,3 @@ def refused_key(conflict: Conflict, path: Path, num_keys: int) -> Review:
         raise ConflictError(conflict, value)
 
     return review
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | list):
-        for member in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(member)
-    else:
-        yield value
