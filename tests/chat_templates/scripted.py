@@ -1,8 +1,11 @@
 """Runs a turn on the real engine, with a model that wants to write given texts."""
 
+import functools
+
 import numpy as np
 
 from chat_templates.events import joined
+from chat_templates.prompt.template import ChatTemplate
 from chat_templates.reply.attempt import Setup
 from chat_templates.reply.turn import Turn
 from decoding.batch import StepResult
@@ -67,6 +70,11 @@ class ScriptedModel:
 def preparer_for(template, vocabulary, grammar_engine="llguidance"):
     settings = ServiceSettings(ModelSettings("scripted"), grammar_engine=grammar_engine)
     return Preparer(template, vocabulary, Sampling(temperature=0), 8192, settings)
+
+
+@functools.cache
+def preparer_in_format(tokenizer, vocabulary, call_format="hermes", grammar_engine="llguidance"):
+    return preparer_for(ChatTemplate(tokenizer, vocabulary, 8192, call_format), vocabulary, grammar_engine)
 
 
 def run_turn(preparer, request, *attempts, events=None, **generation):

@@ -1,5 +1,6 @@
 """Finds the path and the keyword to name, once the grammar has refused a piece of what the model wrote."""
 
+import re
 from dataclasses import replace
 
 from chat_templates.events import Conflict, Outcome
@@ -10,6 +11,8 @@ from decoding.constraints.schema import Violation
 from decoding.constraints.schema.errors import pointer
 from decoding.constraints.schema.lookup import Fault, lookup_for
 
+# What a string takes in if the model ends its call without the closing quote.
+_CALL_ENDING = re.compile(r"(?<![\s\]})])[\s\]})]*+(?:</\w+>\s*)*+\Z")
 _NO_FIT = Fault("schema", "the value does not fit here")
 
 
@@ -40,6 +43,9 @@ class Blame:
         """The model has stopped in the middle of a value, or after a key or a comma."""
         pieces, text = self._outline.pieces, self._outline.text.decode(errors="replace")
         last = pieces[-1] if pieces else Piece("junk", (), 0, 0, text)
+        if self._outline.ends_in_string:
+            string = replace(last, value=_CALL_ENDING.sub("", last.value))
+            return self.conflict(string, Fault("json", "the string is not closed"))
         return self.conflict(last, Fault("json", "the text ends before the value does"))
 
     def for_violation(self, violation: Violation) -> Conflict:
