@@ -13,6 +13,7 @@ from chat_templates.formats.bound import BoundFormat
 from chat_templates.formats.markers import Thinking
 from chat_templates.grammar.turn import TurnGrammar
 from chat_templates.reply.check_error import CheckError, ConflictError
+from chat_templates.reply.conflicts.given_texts import GivenTexts
 from chat_templates.reply.conflicts.planner import ProbePlanner
 from chat_templates.reply.conflicts.probe import Probe
 from chat_templates.reply.conflicts.repair import Accepts, Repair
@@ -54,6 +55,7 @@ class Attempt:
         calls: BoundFormat,
         vocabulary: Vocabulary,
         reporter: TokenReporter,
+        given: GivenTexts,
         check_value: CheckValue | None = None,
         prefix: SentPrefix | None = None,
     ) -> None:
@@ -67,7 +69,7 @@ class Attempt:
         self.parser = self._new_parser()
         self._tokens = ReplyTokens(grammar, calls, vocabulary)
         self.delivery = Delivery(self._tokens, check_value, prefix)
-        self._planner = ProbePlanner(request, grammar, calls) if setup.watches_conflicts else None
+        self._planner = ProbePlanner(request, grammar, calls, given) if setup.watches_conflicts else None
         self._resampler: Resampler | None = None
         self._probe: Probe | None = None
         self._num_repairs: Counter[int] = Counter()  # by position
@@ -121,7 +123,7 @@ class Attempt:
         parser, budget = self.parser, self._thinking_budget
         for index, token_id in enumerate(output.token_ids):
             wanted_id = output.wanted_ids.get(index)
-            if wanted_id is not None and not self._is_overrule(wanted_id):
+            if wanted_id is not None and not self._is_overrule(wanted_id, token_id):
                 wanted_id = None
             if wanted_id is not None and self._begin_probe(wanted_id, token_id):
                 return None
@@ -148,13 +150,14 @@ class Attempt:
     def _masked_job(self) -> Job:
         return replace(self._setup.job, reply_ids=list(self._tokens.ids))
 
-    def _is_overrule(self, wanted_id: int) -> bool:
-        """Not within a repair, and not if the wanted token only splits allowed text differently."""
+    def _is_overrule(self, wanted_id: int, picked_id: int) -> bool:
+        """A jump-forward token is overruled even by an allowed one that is shorter: `-` may lead to `-1`, not `-a`."""
         position = len(self._tokens.ids)
-        if position < self._repair_end or (not self._setup.job.is_traced and self.parser.open_text is None):
+        if position < self._repair_end or not (self._setup.job.is_traced or self.parser.open_text is not None):
             return False
         matcher = self._tokens.matcher_after(position)
-        return not (wanted_id in self._vocabulary.end_ids if matcher.is_finished else matcher.allows(wanted_id))
+        is_allowed = wanted_id in self._vocabulary.end_ids if matcher.is_finished else matcher.allows(wanted_id)
+        return not is_allowed or len(self._text([wanted_id])) < len(self._text([picked_id]))
 
     def _begin_probe(self, wanted_id: int, picked_id: int) -> bool:
         if (planner := self._planner) is None:

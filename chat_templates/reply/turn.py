@@ -10,6 +10,7 @@ from chat_templates.formats.bound import BoundFormat
 from chat_templates.reply.attempt import Attempt, Setup
 from chat_templates.reply.check_error import ConflictError
 from chat_templates.reply.conflicts import retry
+from chat_templates.reply.conflicts.given_texts import GivenTexts
 from chat_templates.reply.logprobs import TokenReporter
 from chat_templates.reply.transcript import Transcript
 from chat_templates.request import RequestError, TurnRequest
@@ -28,7 +29,8 @@ class Turn:
         self._first_setup = self._setup = setup
         self._calls, self._vocabulary, self._prepare = calls, vocabulary, prepare
         self._reporter = TokenReporter(vocabulary, setup.job.is_traced)
-        self._attempt = self._first_attempt = Attempt(setup, calls, vocabulary, self._reporter)
+        self._given = GivenTexts(setup.request)  # without the notes of retries, which quote the model
+        self._attempt = self._first_attempt = Attempt(setup, calls, vocabulary, self._reporter, self._given)
         self._transcript = Transcript()
         self._error: ConflictError | None = None  # of the attempt, until the turn is resumed
         self._unresolved: list[ConflictError] = []  # of earlier attempts
@@ -99,7 +101,7 @@ class Turn:
         except RequestError:  # the context is full, or the template refuses the added messages
             return events + self._give_up("stop")
         self._attempt = Attempt(
-            self._setup, self._calls, self._vocabulary, self._reporter, self._check_correction, prefix
+            self._setup, self._calls, self._vocabulary, self._reporter, self._given, self._check_correction, prefix
         )
         return events + self._record(self._attempt.resume())
 
@@ -109,7 +111,7 @@ class Turn:
             return
         answered = [e for e in self._unresolved if e.conflict.tool == tool_name or e.conflict.keyword == "name"]
         for error in answered:
-            if error.conflict.keyword != "name" and retry.is_bent(error, value, self._may_decline):
+            if error.conflict.keyword != "name" and retry.is_bent(error, value, self._may_decline, self._given):
                 raise error
         for error in answered:
             delivered = tool_name if error.conflict.keyword == "name" else retry.delivered_value(error.conflict, value)

@@ -10,7 +10,7 @@ import pytest
 from chat_templates.events import TokenScore, TokenTrace
 from chat_templates.formats import FORMATS
 from chat_templates.reply.check_error import ConflictError
-from chat_templates.request import PatternAnswer, Tool, ToolChoice
+from chat_templates.request import Message, PatternAnswer, Tool, ToolChoice
 from tests.chat_templates.examples import (
     HERMES,
     INTEGER,
@@ -44,9 +44,10 @@ OTHER_MEANINGS = [
     (INTEGER, 2.5, "type"),
     (INTEGER, "AB-12", "type"),
     (TEXT | {"maxLength": 17}, "/srv/data/backups/2024/old.tar", "maxLength"),
-    (TEXT | {"minLength": 9}, "short", "minLength"),
+    (TEXT | {"minLength": 9}, "Go", "minLength"),
     (TEXT | {"format": "duration"}, "PT1.5S", "format"),
     (REGIONS, "eu-west-3", "enum"),
+    (REGIONS, "us-1", "enum"),  # its token `-` is allowed, and only shorter than the forced `-east`
     ({"enum": ["O-", "O+"]}, "O", "enum"),
     ({"const": "only"}, "other", "const"),
     ({"type": "array", "items": INTEGER, "maxItems": 2}, [1, 2, 3], "maxItems"),
@@ -312,9 +313,47 @@ def test_space_before_a_list_of_calls_is_no_tool_name(speaking):
 
 @pytest.mark.parametrize(
     ("schema", "wanted"),
-    [({"type": "number", "minimum": 0}, "1e999"), (TEXT | {"minLength": 3}, '"\\ud800"'), (SMALL, "9" * 200)],
+    [({"type": "number", "minimum": 0}, "1e999"), (TEXT | {"pattern": "^a"}, '"\\ud800"'), (SMALL, "9" * 200)],
 )
 def test_odd_values_are_conflicts_and_no_crashes(speaking, schema, wanted):
     with pytest.raises(ConflictError) as raised:
         run_turn(speaking(), answering(holding(v=schema)), f'{{"v": {wanted}}}')
     assert str(raised.value).encode()
+
+
+@pytest.mark.parametrize(
+    ("schema", "own", "delivered", "outcome"),
+    [
+        ({"const": "only"}, "something made up by the model", "only", "completed"),
+        (TEXT | {"minLength": 4}, "ab", "abcd", "completed"),
+        ({"type": "array", "items": TEXT}, "Oslo", ["Oslo"], "respelled"),
+        (holding(v=TEXT), "Oslo", {"v": "Oslo"}, "respelled"),
+    ],
+)
+def test_the_mask_may_decide_what_takes_nothing_from_the_user(speaking, schema, own, delivered, outcome):
+    request = asking(holding(v=schema), tool_choice=REQUIRED, on_conflict="error")
+    events, _ = run_turn(speaking(), request, [call(json.dumps({"v": value})) for value in (own, delivered)])
+    assert (calls_of(events), [c.outcome for c in events[-1].conflicts]) == ([("go", {"v": delivered})], [outcome])
+
+
+@pytest.mark.parametrize(
+    ("schema", "other"),
+    [({"const": "USD"}, "USD"), (TEXT | {"minLength": 4}, "CHFX"), ({"type": "array", "items": TEXT}, ["USD"])],
+)
+def test_but_it_may_not_replace_or_pad_the_users_own_text(speaking, schema, other):
+    request = asking(holding(v=schema), tool_choice=REQUIRED, on_conflict="error")
+    request = replace(request, messages=(Message("user", "Pay in CHF."),))
+    with pytest.raises(ConflictError, match='wanted "CHF"'):
+        run_turn(speaking(), request, [call(json.dumps({"v": value})) for value in ("CHF", other)])
+
+
+def test_a_repeated_flag_keeps_its_first_value_but_a_repeated_text_is_a_conflict(speaking):
+    flag = {"type": "boolean"}
+    request = asking(holding(v=flag, w=flag, to=TEXT), on_conflict="error")
+    events, _ = run_turn(speaking(), request, [call('{"v": true, "v": false}'), call('{"v": true, "w": false}')])
+    assert (calls_of(events), outcomes(events)) == (
+        [("go", {"v": True, "w": False})],
+        [("/v", "duplicate key", "dropped")],
+    )
+    with pytest.raises(ConflictError, match="comes twice"):
+        run_turn(speaking(), request, call('{"v": true, "to": "Ann", "to": "Bob"}'))

@@ -1,14 +1,17 @@
 """After a conflict the model is told, and what has been sent stays sent."""
 
+import contextlib
 import functools
 import json
+from dataclasses import replace
 
 import pytest
 
 from chat_templates.events import CallArguments, Conflict, Text
 from chat_templates.reply.check_error import ConflictError
+from chat_templates.reply.conflicts.given_texts import GivenTexts
 from chat_templates.reply.conflicts.retry import is_bent
-from chat_templates.request import JsonAnswer
+from chat_templates.request import JsonAnswer, Message
 from tests.chat_templates.examples import (
     INTEGER,
     LONG_TEXT,
@@ -66,7 +69,7 @@ def test_a_stream_sends_no_value_that_may_be_taken_back(speaking, is_call):
     schema = holding(note=TEXT, n=INTEGER, v=REGIONS)
     request = asking(schema, streams_arguments=True) if is_call else answering(schema)
     opening = '{"note": "é, live text", "n": 5'
-    wrong, right = ((call if is_call else str)(f'{opening}, "v": "{v}"}}') for v in ("eu-west-3", "us-east-1"))
+    wrong, right = ((call if is_call else str)(f'{opening}, "v": "{v}"}}') for v in ("us-1-east", "us-east-1"))
     sent = []
     with pytest.raises(ConflictError):
         run_turn(speaking(), request, wrong, events=sent)
@@ -107,7 +110,7 @@ def test_an_answer_keeps_its_repairs_and_its_room_across_a_retry(speaking):
     def answer(v, w):
         return json.dumps({"v": v, "body": LONG_TEXT, "w": w})
 
-    first, right = [answer(v, "north") for v in ("EU_WEST_1", "eu-west-1")], answer("eu-west-1", "us-east-1")
+    first, right = [answer(v, "us-1-east") for v in ("EU_WEST_1", "eu-west-1")], answer("eu-west-1", "us-east-1")
     events, _ = run_turn(speaking(), answering(holding(v=REGIONS, body=TEXT, w=REGIONS)), first, right)
     assert (text_of(events), sorted(outcomes(events))) == (
         right,
@@ -117,7 +120,7 @@ def test_an_answer_keeps_its_repairs_and_its_room_across_a_retry(speaking):
 
 def test_an_eager_stream_can_retry_its_second_call(speaking):
     request = asking(holding(v=REGIONS, note=TEXT), streams_arguments=True)
-    first, wrong, right = (call(f'{{"v": "{v}", "note": "a b c"}}') for v in ("eu-west-1", "north", "us-east-1"))
+    first, wrong, right = (call(f'{{"v": "{v}", "note": "a b c"}}') for v in ("eu-west-1", "us-1-east", "us-east-1"))
     events, _ = run_turn(speaking(), request, f"{first}\n{wrong}", f"{first}\n{right}")
     assert [arguments["v"] for _, arguments in calls_of(events)] == ["eu-west-1", "us-east-1"]
 
@@ -134,7 +137,26 @@ def test_a_retry_may_move_a_value_to_a_real_key(speaking):
 def test_a_retry_may_not_drop_a_key_to_satisfy_its_object():
     wanted = {"v": 1, "dry_run": True}
     error = ConflictError(Conflict("go", "", "not", "", wanted, "failed"), wanted)
-    assert is_bent(error, {"v": 1}, may_decline=True) and not is_bent(error, wanted | {"v": 2}, may_decline=True)
+    given = GivenTexts(asking({}))
+    assert is_bent(error, {"v": 1}, True, given) and not is_bent(error, wanted | {"v": 2}, True, given)
+
+
+@pytest.mark.parametrize(
+    ("schema", "wanted", "second", "is_correction"),
+    [
+        ({"enum": ["USD", "EUR"]}, "GBP", "USD", False),
+        (SMALL, 2500, 1000, False),
+        (TEXT | {"format": "duration"}, "PT1.5S", "PT2S", False),
+        (TEXT | {"format": "date"}, "14/3/2027", "2027-03-14", True),
+        (TEXT | {"maxLength": 10}, "A title of its own", "Own title", True),
+    ],
+)
+def test_a_model_that_cannot_decline_may_not_swap_a_value(speaking, schema, wanted, second, is_correction):
+    messages = (Message("user", "Take PT1.5S on 14/3/2027."),)
+    request = replace(asking(holding(v=schema), tool_choice=REQUIRED), messages=messages)
+    with contextlib.nullcontext() if is_correction else pytest.raises(ConflictError):
+        events, _ = run_turn(speaking(), request, *(call(json.dumps({"v": value})) for value in (wanted, second)))
+        assert calls_of(events) == [("go", {"v": second})]
 
 
 def test_a_json_answer_may_take_the_place_of_a_call(speaking):

@@ -107,6 +107,8 @@ class Judge:
         if not piece.is_complete:
             if not self._is_final and self._ends_between_characters(piece) and self._writer.write(piece):
                 return False
+            if self._write_constant(piece):
+                return False
             raise _UndecidedError
         if valid := self._valid_spelling(piece):
             return self._writer.write(valid)
@@ -115,11 +117,49 @@ class Judge:
             if self._value.syntax.spell(others[0]) != self._value.syntax.spell(piece):  # raw text has no quotes to add
                 self._list_conflict(piece, "respelled")
             return self._writer.write(others[0])
-        if (open_time := unfinished_time(piece, self._lookup)) and self._writer.write(open_time):
-            self._list_conflict(piece, "completed")
-            self._repair.is_steered = True
+        if self._write_constant(piece) or self._leave_end_to_mask(piece) or self._leave_container_to_mask(piece):
             return False
         raise self._refusal(piece)
+
+    def _write_constant(self, piece: Piece) -> bool:
+        """Where the client demands a value and fixes its text, the model has no say. But a message's own words do."""
+        constants = self._lookup.arguments(piece.path, "const")
+        if not (self._value.is_demanded and len(constants) == 1 and isinstance(piece.value, str)):
+            return False
+        text = piece.value if piece.is_complete else piece.value[:-_LONGEST_ESCAPE]
+        if not isinstance(constants[0], str) or self._value.given.has(text, piece.is_complete):
+            return False
+        if not piece.is_complete and constants[0].startswith(text):
+            return False
+        if is_written := self._writer.write(
+            replace(piece, value=constants[0], literal=write_json(constants[0]), is_complete=True)
+        ):
+            self._list_conflict(piece, "completed")
+        return is_written
+
+    def _leave_end_to_mask(self, piece: Piece) -> bool:
+        """For a time without its zone, and for a text of the model's own making that is too short."""
+        opening, fault = unfinished_time(piece, self._lookup), self._lookup.fault(piece.path, piece.value)
+        if fault and fault.keyword == "minLength" and piece.value and not self._value.given.has(piece.value):
+            opening = replace(piece, is_complete=False)
+        if opening is None or not self._writer.write(opening):
+            return False
+        self._list_conflict(piece, "completed")
+        self._repair.is_steered = True
+        return True
+
+    def _leave_container_to_mask(self, piece: Piece) -> bool:
+        """For a bare value where an array or an object must hold it. An answer would be streamed before its review."""
+        fault = self._lookup.fault(piece.path, piece.value)
+        is_bare = fault is not None and fault.keyword == "type" and type(piece.value) in (str, int, float)
+        if self._value.tool_name is None or not is_bare:
+            return False
+        if not any(self._writer.write(replace(piece, kind="open", value=empty)) for empty in ([], {})):
+            return False
+        conflict = self._blame.conflict(piece, fault, "failed")
+        self._repair.reviews.append(reviews.wrapped_value(conflict, piece.path, self._outline.value))
+        self._repair.is_steered = True
+        return True
 
     def _ends_between_characters(self, piece: Piece) -> bool:
         """Whether this is an open string that ends in no half of an escape, a closing tag or a character."""
@@ -159,10 +199,14 @@ class Judge:
         parent, last_index = key.path[:-1], self._last_index_of_value()
         written, value = self._written_keys[parent], self._pieces[last_index]
         conflict = self._blame.for_key(value, declared, written)
-        is_repeat = key.value in written and value_at(self._outline.value, key.path) == value.value
+        is_equal = key.value in written and value_at(self._outline.value, key.path) == value.value
+        # Among many flags, a small model loses track of those it has set. Another text or number could be a lost item.
+        is_repeat = is_equal or (key.value in written and isinstance(value.value, bool))
         is_extra_in_answer = conflict.tool is None and self._writer.takes(Piece("close", parent, 0, 0, {}))
         if value.value is None or is_repeat or is_extra_in_answer:
-            self._repair.reviews.append(lambda _: None if is_repeat else replace(conflict, outcome="dropped"))
+            self._repair.reviews.append(lambda _: None if is_equal else replace(conflict, outcome="dropped"))
+            if is_repeat and self._leave_key_to_mask(parent, None):  # without the mask, it would go round in circles
+                return False
             self._next_index = last_index + 1
             return True
         review = reviews.refused_key(conflict, key.path, len(written))

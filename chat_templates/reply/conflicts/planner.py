@@ -12,6 +12,7 @@ from chat_templates.formats.bound import BoundFormat
 from chat_templates.formats.description import CALL_ID, Form
 from chat_templates.grammar.turn import TurnGrammar
 from chat_templates.reply.check_error import ConflictError
+from chat_templates.reply.conflicts.given_texts import GivenTexts
 from chat_templates.reply.conflicts.judge import Judge, Verdict
 from chat_templates.reply.conflicts.probe import Probe
 from chat_templates.reply.conflicts.repair import Accepts, OpenValue, Repair
@@ -40,10 +41,12 @@ class _Frame(NamedTuple):
 class ProbePlanner:
     """Texts, and what `accepts` takes, begin at the start of the open call or answer."""
 
-    def __init__(self, request: TurnRequest, grammar: TurnGrammar, calls: BoundFormat) -> None:
+    def __init__(self, request: TurnRequest, grammar: TurnGrammar, calls: BoundFormat, given: GivenTexts) -> None:
         self._grammar = grammar
         self._calls = calls
         self._declared_names = [tool.name for tool in request.tools]
+        self._given = given
+        self._requires_call = request.tool_choice.mode == "required"
         # Otherwise the client has chosen the tool.
         self._model_picks_tool = request.tool_choice.mode == "auto" or len(grammar.tool_schemas) > 1
 
@@ -96,7 +99,12 @@ class ProbePlanner:
         self, text: bytes, frame: _Frame, span: tuple[int, int], violation: Violation | None, accepts: Accepts
     ) -> Probe:
         name, schema, syntax, head, tail = frame
-        value = OpenValue(name, schema, syntax, span, violation, lambda text, is_end: accepts(head + text, is_end))
+
+        def accepts_value(text: bytes, is_end: bool) -> bool:
+            return accepts(head + text, is_end)
+
+        is_demanded = self._requires_call or name is None
+        value = OpenValue(name, schema, syntax, span, violation, accepts_value, self._given, is_demanded)
 
         def judge(text: bytes, finish_reason: FinishReason | None) -> Verdict:
             # Within arguments, a marker token is only its name.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from chat_templates.formats.arguments.outline import Piece
 from chat_templates.formats.arguments.syntax import Syntax
+from chat_templates.reply.conflicts.given_texts import GivenTexts
 from chat_templates.reply.conflicts.reviews import Review
 from decoding.constraints.schema import Schema, Violation
 
@@ -32,6 +33,8 @@ class OpenValue:
     span: tuple[int, int]  # of the overruled token, or of the value that failed its check
     violation: Violation | None  # in the second case
     accepts: Accepts
+    given: GivenTexts
+    is_demanded: bool  # the client takes no text in its place
 
 
 class RepairWriter:

@@ -1,5 +1,6 @@
 """Tells the model of a conflict, as a careful client would, and checks that its next try is a correction."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -7,6 +8,7 @@ from chat_templates.events import Conflict
 from chat_templates.formats.arguments.as_json import write_json
 from chat_templates.formats.arguments.outline import MISSING, Path, value_at
 from chat_templates.reply.check_error import ConflictError
+from chat_templates.reply.conflicts.given_texts import GivenTexts
 from chat_templates.reply.conflicts.same_meaning import is_said_in
 from chat_templates.request import Call, Message, TurnRequest
 
@@ -39,8 +41,8 @@ def next_request(request: TurnRequest, sent: Message, error: ConflictError, may_
     return replace(request, messages=(*messages, *added), adds_generation_prompt=True, continues_last_message=False)
 
 
-def is_bent(error: ConflictError, value: Any, may_decline: bool) -> bool:
-    """Whether a retry has left out or cut short what the model wanted or, with no way to decline, changed a number."""
+def is_bent(error: ConflictError, value: Any, may_decline: bool, given: GivenTexts) -> bool:
+    """Whether a retry has left out or cut short what the model wanted, or changed it only as it could not decline."""
     conflict = error.conflict
     written, wanted = delivered_value(conflict, value), conflict.wanted
     if written is MISSING:
@@ -51,6 +53,9 @@ def is_bent(error: ConflictError, value: Any, may_decline: bool) -> bool:
         return written.keys() < {key for key, member in wanted.items() if member is not None}
     if not may_decline and all(type(item) in (int, float) for item in (written, wanted)):
         return written != wanted
+    is_restated = conflict.keyword == "json" or is_said_in(wanted, written) or _words(wanted) == _words(written)
+    if not (may_decline or is_restated) and (conflict.keyword in ("enum", "const") or given.has(str(wanted))):
+        return True
     if written == wanted or not all(type(item) in (str, int, float) for item in (written, wanted)):
         return False
     return str(written) != str(wanted) and str(wanted).startswith(str(written))
@@ -67,6 +72,11 @@ def _has_moved(error: ConflictError, value: Any) -> bool:
         return False
     changed = [member for key, member in after.items() if before.get(key, MISSING) != member]
     return is_said_in(error.conflict.wanted, changed)
+
+
+def _words(value: Any) -> list[str]:
+    """Equal for 14/03/2027 and 2027-03-14."""
+    return sorted(word.lstrip("0") for word in re.findall(r"[^\W_]+", str(value).casefold()))
 
 
 def _path(conflict: Conflict) -> Path:

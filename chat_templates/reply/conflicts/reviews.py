@@ -50,3 +50,14 @@ def refused_key(conflict: Conflict, path: Path, num_keys: int) -> Review:
         raise ConflictError(conflict, value)
 
     return review
+
+
+def wrapped_value(conflict: Conflict, path: Path, own_value: Any) -> Review:
+    """The model wanted a scalar where a container must stand. The scalar must turn up in it."""
+
+    def review(value: Any) -> Conflict:
+        if (container := value_at(value, path)) is MISSING or not is_said_in(conflict.wanted, container):
+            raise ConflictError(conflict, own_value)
+        return replace(conflict, outcome="respelled", delivered=container)
+
+    return review
