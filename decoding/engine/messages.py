@@ -1,6 +1,7 @@
 """What crosses the socket between a front process and the engine's: MessagePack, each message behind its length.
 
-No message depends on an earlier one, so the engine keeps nothing of a front but its jobs.
+No message depends on an earlier one, so the engine keeps nothing of a front but its jobs. A job's id, modulo the
+number of fronts, is the index of its front.
 """
 
 import struct
@@ -30,6 +31,7 @@ class StepReport(msgspec.Struct, array_like=True):
 
     outputs: list[Output]
     stats: EngineStats
+    number: int  # rises, so that fronts can tell whose figures are the newest
 
 
 class MissingSourceError(Exception):

@@ -1,11 +1,12 @@
-"""The engine's loop: takes jobs from a socket, steps, and sends each step's outputs back in one message."""
+"""The engine's loop: takes jobs from the fronts' sockets, steps, and sends each front a step's outputs at once."""
 
 import os
 import selectors
 import socket
 import time
-from collections import deque
+from collections import defaultdict, deque
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 
 import msgspec
 
@@ -21,10 +22,13 @@ _READ_BYTES = 2**18
 
 
 class Worker:
-    def __init__(self, engine: Engine, front: socket.socket) -> None:
+    def __init__(self, engine: Engine, *fronts: socket.socket) -> None:
         self._engine = engine
-        self._front = front
-        self._reader = MessageReader[Submit | Cancel](msgspec.msgpack.Decoder(Submit | Cancel))
+        self._fronts = fronts
+        decoder = msgspec.msgpack.Decoder(Submit | Cancel)
+        self._readers = {front: MessageReader[Submit | Cancel](decoder) for front in fronts}  # of those still open
+        self._last_heard = fronts[0]
+        self._num_reports = 0
         self._decode_job = msgspec.msgpack.Decoder(Job).decode
         self._inbox: deque[Submit | Cancel] = deque()
         self._outputs: list[Output] = []
@@ -32,28 +36,43 @@ class Worker:
         self._compiling: dict[int, tuple[Job, Future[Constraint]]] = {}
         self._compiled_signal, self._signal_compiled = os.pipe()  # a byte for each, to wake an idle loop
         self._selector = selectors.DefaultSelector()
-        for source in (front, self._compiled_signal):
-            self._selector.register(source, selectors.EVENT_READ)
+        self._selector.register(self._compiled_signal, selectors.EVENT_READ)
+        for front in fronts:
+            self._selector.register(front, selectors.EVENT_READ)
 
     def run(self) -> None:
-        """Returns when the front has closed the socket."""
-        try:
-            while True:
-                self._take_in()
-                self._engine.submit()
-                if self._outputs:
-                    self._report()
-                self._outputs = self._engine.collect()
-                # Waking the front takes time, so tokens of open replies wait until the device has its next step.
-                if not self._outputs or any(output.finish_reason or output.error for output in self._outputs):
-                    self._report()
-        except ConnectionError:
-            self._threads.shutdown(wait=False, cancel_futures=True)
+        """Returns when every front has closed its socket."""
+        while self._readers:
+            self._take_in()
+            self._engine.submit()
+            if self._outputs:
+                self._report()
+            self._outputs = self._engine.collect()
+            # Waking a front takes time, so tokens of open replies wait until the device has its next step.
+            if not self._outputs or any(output.finish_reason or output.error for output in self._outputs):
+                self._report()
+        self._threads.shutdown(wait=False, cancel_futures=True)
 
     def _report(self) -> None:
-        """This blocks if the front lags, which keeps outputs from piling up."""
-        self._front.sendall(encode(StepReport(self._outputs, self._engine.stats())))
-        self._outputs = []
+        """This blocks if a front lags behind its own outputs, which keeps them from piling up.
+
+        Only one front needs the figures of a step without outputs, and one that has never sent a job does not read.
+        """
+        by_front = self._outputs_by_front() if self._outputs else {self._last_heard: []}
+        stats, self._outputs = self._engine.stats(), []
+        self._num_reports += 1
+        for front, outputs in by_front.items():
+            with suppress(ConnectionError):  # `_receive` finds that it has closed
+                front.sendall(encode(StepReport(outputs, stats, self._num_reports)))
+
+    def _outputs_by_front(self) -> dict[socket.socket, list[Output]]:
+        fronts = self._fronts
+        if len(fronts) == 1:
+            return {fronts[0]: self._outputs}
+        by_front = defaultdict(list)
+        for output in self._outputs:
+            by_front[fronts[output.job_id % len(fronts)]].append(output)
+        return by_front
 
     def _take_in(self) -> None:
         """Waits only if there is nothing else to do."""
@@ -61,15 +80,19 @@ class Worker:
         deadline = time.perf_counter() + _MAX_INTAKE_S
         while (ready or self._inbox) and time.perf_counter() < deadline:
             for key, _ in ready:
-                self._receive() if key.fileobj is self._front else self._add_compiled()
+                self._receive(key.fileobj) if isinstance(key.fileobj, socket.socket) else self._add_compiled()
             while self._inbox and time.perf_counter() < deadline:
                 self._handle(self._inbox.popleft())
             ready = self._selector.select(0)
 
-    def _receive(self) -> None:
-        if not (data := self._front.recv(_READ_BYTES)):
-            raise ConnectionResetError
-        self._inbox += self._reader.feed(data)
+    def _receive(self, front: socket.socket) -> None:
+        with suppress(ConnectionError):
+            if data := front.recv(_READ_BYTES):
+                self._inbox += self._readers[front].feed(data)
+                self._last_heard = front
+                return
+        self._selector.unregister(front)
+        del self._readers[front]
 
     def _handle(self, message: Submit | Cancel) -> None:
         if isinstance(message, Cancel):

@@ -5,18 +5,16 @@ import socket
 import threading
 from dataclasses import replace
 from functools import partial
+from types import FrameType
 from typing import TYPE_CHECKING
-
-from starlette.types import Receive, Scope, Send
 
 from server.commands.signals import exit_at_once_on_signals, handle_signals
 from server.commands.welcome import print_welcome
 from server.config.logs import set_up_logging
 from server.config.settings import ServeSettings, is_loopback
 from server.errors import EngineDiedError, StartError
-from server.http.errors import ApiError
 from server.http.middleware import with_middleware
-from server.http.server import HttpServer
+from server.http.server import HttpServer, still_loading
 from server.playground import STATIC_FILES
 from server.protocols.errors import error_response
 from server.ray.launch import serve_replicas
@@ -24,6 +22,8 @@ from server.service.start import run_service
 
 if TYPE_CHECKING:
     from decoding.model.load import ModelLoader
+    from server.commands.fronts import OtherFronts
+    from server.service.engine_process import EngineProcess
     from server.service.turns import TurnService
 
 logger = logging.getLogger(__name__)
@@ -45,24 +45,37 @@ def serve(settings: ServeSettings, loader_class: "type[ModelLoader] | None" = No
 
 def _serve_here(settings: ServeSettings, listener: socket.socket, loader_class: "type[ModelLoader] | None") -> None:
     api, address = settings.api, listener.getsockname()[:2]
-    loading_app = with_middleware(_still_loading, api, error_response, STATIC_FILES)
+    loading_app = with_middleware(still_loading, api, error_response, STATIC_FILES)
     http = HttpServer(loading_app, api.limits.client_timeout, settings.shutdown_timeout_s)
-    ready: TurnService | None = None
+    ready: EngineProcess | None = None
+    others: OtherFronts | None = None
 
     def run_http() -> None:
         try:
             http.run([listener])
         finally:
+            if others is not None:
+                others.wait()  # they need the engine and the store until they have drained
             if ready is not None:
-                ready.engine.stop_engine()
+                ready.stop()
 
-    def on_ready(service: "TurnService") -> None:
-        from server.app import create_app  # slow, and /health must answer before that
+    def on_signal(number: int, frame: FrameType | None) -> None:
+        http.handle_exit(number, frame)
+        if others is not None:
+            others.pass_on(number)
 
-        nonlocal ready
-        ready = service
-        http.app, http.fail_replies = create_app(service, api), service.engine.fail_jobs
-        handle_signals(http.handle_exit)
+    def on_ready(service: "TurnService", engine: "EngineProcess") -> None:
+        # These are slow, and /health must answer before that.
+        from server.app import create_app
+        from server.commands.fronts import OtherFronts
+
+        nonlocal ready, others
+        ready, others = engine, OtherFronts(settings, engine) if settings.service.num_fronts > 1 else None
+        shared = others.load(listener, service) if others is not None else None
+        http.app, http.fail_replies = create_app(service, api, shared), service.engine.fail_jobs
+        handle_signals(on_signal)
+        if others is not None:
+            others.serve()
         print_welcome(api, *address)
 
     exit_at_once_on_signals()
@@ -74,12 +87,10 @@ def _serve_here(settings: ServeSettings, listener: socket.socket, loader_class: 
         logger.error("The engine has died: %s", error)
         raise SystemExit(1) from error
     finally:
+        if others is not None:
+            others.fail()
         http.should_exit = True
         thread.join()
-
-
-async def _still_loading(scope: Scope, receive: Receive, send: Send) -> None:
-    raise ApiError(503, "The model is still loading. Try again soon.", code="model_loading")
 
 
 def _serve_on_ray(settings: ServeSettings) -> None:

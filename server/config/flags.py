@@ -34,6 +34,8 @@ def parse_options(arguments: list[str]) -> ServeSettings:
         raise StartError("repeat --api-key for each key, and give the model before it")
     if options.ray_address and not options.replicas:
         raise StartError("--ray-address needs --replicas")
+    if options.api_server_count > 1 and options.replicas:
+        raise StartError("--api-server-count cannot be combined with --replicas; give only one of them")
     options.model = model or DEFAULT_MODEL
     limits = Limits(**{field.name: getattr(options, field.name) for field in fields(Limits)})
     return ServeSettings(
@@ -122,6 +124,7 @@ def _service_settings(options: argparse.Namespace, limits: Limits) -> ServiceSet
         options.grammar_engine,
         uses_drafts=not options.no_drafts,
         caches_prefixes=not options.no_prefix_cache,
+        num_fronts=options.api_server_count,
         defaults=_request_defaults(options),
         limits=limits,
     )
@@ -173,6 +176,7 @@ def _flags() -> dict[str, dict[str, dict[str, Any]]]:
         "--allowed-origins": several("web pages that may call the API (CORS)", "ORIGIN"),
         "--served-model-name": several("answer to these names only (default: to any name)", "NAME"),
         "--eager-tool-arguments": switch("stream arguments before the call is checked"),
+        "--api-server-count": count("front processes that serve HTTP and feed the one engine", 1),
         "--shutdown-timeout": value("seconds that open requests get after SIGTERM", 30, type=seconds, metavar="N"),
         "--log-level": value("least level to log", "info", choices=["debug", "info", "warning", "error"]),
     }

@@ -59,6 +59,7 @@ class ServiceSettings:
     grammar_engine: str = "llguidance"
     uses_drafts: bool = True
     caches_prefixes: bool = True
+    num_fronts: int = 1  # processes that serve HTTP and feed the engine
     defaults: RequestDefaults = field(default_factory=RequestDefaults)
     limits: Limits = field(default_factory=Limits)
 

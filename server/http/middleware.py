@@ -16,6 +16,7 @@ from server.errors import ShutdownError
 from server.http.auth import authenticate
 from server.http.error_mapping import as_api_error
 from server.http.errors import ApiError
+from server.http.open_requests import OpenRequests
 from server.http.request_log import RequestLog
 
 logger = logging.getLogger(__name__)
@@ -35,9 +36,10 @@ def with_middleware(
     error_response: ErrorResponder,
     keyless_paths: Collection[str],
     registry: CollectorRegistry | None = None,
+    open_requests: OpenRequests | None = None,
 ) -> ASGIApp:
     """CORS goes outermost, as a browser's preflight request has no API key."""
-    app = _RequestMiddleware(app, settings, error_response, keyless_paths, registry)
+    app = _RequestMiddleware(app, settings, error_response, keyless_paths, registry, open_requests or OpenRequests())
     if origins := settings.allowed_origins:
         return CORSMiddleware(app, origins, ["GET", "POST", "DELETE"], ["*"], expose_headers=_EXPOSED_HEADERS)
     return app
@@ -51,6 +53,7 @@ class _RequestMiddleware:
         error_response: ErrorResponder,
         keyless_paths: Collection[str],
         registry: CollectorRegistry | None,
+        open_requests: OpenRequests,
     ) -> None:
         self._app = app
         self._settings = settings
@@ -59,8 +62,7 @@ class _RequestMiddleware:
         self._refusals = Counter(
             "tooljig_refusals", "Requests answered with an error status.", ["status", "code"], registry=registry
         )
-        self._num_open = 0
-        self._num_body_bytes = 0
+        self._open = open_requests
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -110,8 +112,6 @@ class _RequestMiddleware:
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         limits, num_bytes, is_read = self._settings.limits, 0, False
-        if self._num_open >= limits.max_open_requests:
-            raise _overloaded("too many open requests (--max-open-requests)")
         deadline = asyncio.get_running_loop().time() + limits.client_timeout
 
         async def receive_within_limits() -> Message:
@@ -125,18 +125,19 @@ class _RequestMiddleware:
                 raise ApiError(408, "The request's body took too long to arrive (--client-timeout).") from None
             is_read, size = not message.get("more_body"), len(message.get("body", b""))
             num_bytes += size
-            self._num_body_bytes += size
+            num_open_bytes = self._open.body_bytes.add(size)
             limits.check_size(num_bytes)
-            if size and self._num_body_bytes > _MAX_FULL_BODIES * limits.max_body_bytes:
+            if size and num_open_bytes > _MAX_FULL_BODIES * limits.max_body_bytes:
                 raise _overloaded("too many large requests open (--max-body-bytes)")
             return message
 
-        self._num_open += 1
         try:
+            if self._open.count.add(1) > limits.max_open_requests:
+                raise _overloaded("too many open requests (--max-open-requests)")
             await self._app(scope, receive_within_limits, send)
         finally:
-            self._num_open -= 1
-            self._num_body_bytes -= num_bytes
+            self._open.count.add(-1)
+            self._open.body_bytes.add(-num_bytes)
 
 
 def _overloaded(cause: str) -> ApiError:

@@ -10,9 +10,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from decoding.constraints.worker import refuse_waiting_jobs
 from server.errors import ShutdownError
 from server.http.connection import HttpConnection
+from server.http.errors import ApiError
 
 # For an error to reach its client.
 _ERROR_DELIVERY_S = 1
+
+
+async def still_loading(scope: Scope, receive: Receive, send: Send) -> None:
+    raise ApiError(503, "The model is still loading. Try again soon.", code="model_loading")
 
 
 class HttpServer(uvicorn.Server):

@@ -23,7 +23,7 @@ class Replica:
 
         def run() -> None:
             try:
-                run_service(settings.service, loaded.set_result)
+                run_service(settings.service, lambda service, _: loaded.set_result(service))
             except Exception as error:
                 if loaded.done():
                     raise

@@ -10,21 +10,22 @@ import msgspec
 from decoding.engine.messages import Cancel, MessageReader, MissingSourceError, StepReport, Submit, encode
 from decoding.engine.stats import EngineCounts, EngineStats
 from decoding.job import Job, Output
-from server.errors import EngineDiedError
-from server.service.engine_process import EngineProcess
+from server.service.engine_process import EngineLink, EngineProcess
 
 # A constraint's source is simply sent along up to this size. A larger one is sent only if the engine asks for it.
 _MAX_UNASKED_SOURCE_BYTES = 2**16
 
 
 class EngineClient(asyncio.Protocol):
-    def __init__(self, process: EngineProcess, max_num_seqs: int) -> None:
+    def __init__(
+        self, process: EngineProcess | EngineLink, max_num_seqs: int, front_index: int = 0, num_fronts: int = 1
+    ) -> None:
         self.process = process
         self.max_num_seqs = max_num_seqs
-        self.stats = EngineStats(0, 0, 0.0, 0, EngineCounts())  # as of the last step
+        self.stats = EngineStats(0, 0, 0.0, 0, EngineCounts())  # as of the last report
+        self.report_number = 0
         self.failure: Exception | None = None  # set once the engine has died, or the shutdown timeout has passed
-        self._is_stopped = False
-        self._job_ids = itertools.count()
+        self._job_ids = itertools.count(front_index, num_fronts)
         self._queues: dict[int, asyncio.Queue[Output | None]] = {}  # None stands for `failure`
         self._reader = MessageReader(msgspec.msgpack.Decoder(StepReport))
         self._connecting: asyncio.Task[tuple[asyncio.Transport, EngineClient]] | None = None
@@ -63,17 +64,10 @@ class EngineClient(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         for report in self._reader.feed(data):
-            self.stats = report.stats
+            self.stats, self.report_number = report.stats, report.number
             for output in report.outputs:
                 if queue := self._queues.get(output.job_id):
                     queue.put_nowait(output)
-
-    def wait_for_engine(self) -> None:
-        """Blocks until `stop_engine`. If the engine dies first, this raises, and open jobs get the same error."""
-        ending = self.process.wait()
-        if not self._is_stopped:
-            self.fail_jobs(error := EngineDiedError(ending))
-            raise error
 
     def fail_jobs(self, error: Exception) -> None:
         """Ends every open job, and any later one, with the error. May be called from any thread."""
@@ -81,10 +75,6 @@ class EngineClient(asyncio.Protocol):
         if self._connecting is not None and not (loop := self._connecting.get_loop()).is_closed():
             for queue in list(self._queues.values()):
                 loop.call_soon_threadsafe(queue.put_nowait, None)
-
-    def stop_engine(self) -> None:
-        self._is_stopped = True
-        self.process.kill()
 
 
 def _submit(job_id: int, job: Job) -> Submit:

@@ -26,8 +26,8 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_exit_with_the_front, name="lifeline", daemon=True).start()
-    front = socket.socket(fileno=int(sys.argv[1]))
-    with Connection(os.dup(front.fileno())) as connection:
+    fronts = [socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:]]
+    with Connection(os.dup(fronts[0].fileno())) as connection:
         try:
             engine = _load(connection)
         except (OSError, ValueError) as error:
@@ -35,11 +35,11 @@ def main() -> None:
             return
     from decoding.engine.worker import Worker
 
-    Worker(engine, front).run()
+    Worker(engine, *fronts).run()
 
 
 def _exit_with_the_front() -> None:
-    """Standard input is a pipe that only the front holds, so it closes however the front ends."""
+    """Standard input is a pipe that only the first front holds, so it closes however that ends."""
     os.read(0, 1)
     os._exit(0)
 

@@ -11,14 +11,14 @@ from decoding.vocabulary import Vocabulary
 from server.config.settings import ServiceSettings
 from server.errors import StartError
 from server.service.engine_client import EngineClient
-from server.service.engine_process import EngineProcess
+from server.service.engine_process import EngineLink, EngineProcess
 from server.service.prepare import Preparer
 from server.service.turns import TurnService
 
 logger = logging.getLogger(__name__)
 
 
-def load_service(settings: ServiceSettings, engine: EngineProcess) -> TurnService:
+def load_service(settings: ServiceSettings, engine: EngineProcess | EngineLink) -> TurnService:
     options = settings.model
     try:
         try:
@@ -47,7 +47,7 @@ def load_service(settings: ServiceSettings, engine: EngineProcess) -> TurnServic
     figures = template.description, max_length, facts.pool_tokens, facts.device_name
     logger.info("%s; context of %d tokens; KV pool of %d tokens; on %s", *figures)
     preparer = Preparer(template, vocabulary, description.default_sampling, max_length, settings)
-    return TurnService(EngineClient(engine, facts.max_num_seqs), preparer)
+    return TurnService(EngineClient(engine, facts.max_num_seqs, engine.front_index, settings.num_fronts), preparer)
 
 
 def _max_length(asked: int | None, model_limit: int, pool_tokens: int) -> int:

@@ -8,12 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
-from huggingface_hub import constants as hub_constants
-
 from chat_templates.request import Message, RequestError, TurnRequest
 from server.config.settings import ServiceSettings
-from server.errors import StartError
-from server.service.engine_process import EngineProcess
+from server.errors import EngineDiedError, StartError
+from server.service.engine_process import EngineLink, EngineProcess
 from server.service.interpreter import tune_interpreter
 from server.service.model_source import check_source
 
@@ -26,26 +24,34 @@ logger = logging.getLogger(__name__)
 
 def run_service(
     settings: ServiceSettings,
-    on_ready: Callable[["TurnService"], None],
+    on_ready: Callable[["TurnService", EngineProcess], None],
     loader_class: "type[ModelLoader] | None" = None,
 ) -> None:
-    """Returns when the engine is stopped, and raises `EngineDiedError` if it ends by itself."""
+    """Returns when the engine is stopped, and raises `EngineDiedError` if it ends otherwise. Open jobs get it too."""
     logger.info("Loading %s", settings.model.name)
     check_source(settings.model.name)
     log_level = logging.getLevelName(logger.getEffectiveLevel())
-    with EngineProcess(settings, loader_class, log_level, hub_constants.HF_HUB_OFFLINE) as engine:
-        with nullcontext() if settings.model.trusts_remote_code else _torch_hidden():
-            gc.disable()  # collections would only slow the imports
-            from server.service.load import load_service  # slow, so the engine's process is started first
+    with EngineProcess(settings, loader_class, log_level) as engine:
+        service = load_front(settings, engine)
+        on_ready(service, engine)
+        ending = engine.wait()
+        if not engine.is_stopped:
+            service.engine.fail_jobs(error := EngineDiedError(ending))
+            raise error
 
-            gc.freeze()
-            gc.enable()
-            service = load_service(settings, engine)
-        if settings.defaults.template_options:
-            _check_template_options(service)
-        tune_interpreter()
-        on_ready(service)
-        service.engine.wait_for_engine()
+
+def load_front(settings: ServiceSettings, engine: EngineProcess | EngineLink) -> "TurnService":
+    with nullcontext() if settings.model.trusts_remote_code else _torch_hidden():
+        gc.disable()  # collections would only slow the imports
+        from server.service.load import load_service  # slow, so the engine's process is started first
+
+        gc.freeze()
+        gc.enable()
+        service = load_service(settings, engine)
+    if settings.defaults.template_options:
+        _check_template_options(service)
+    tune_interpreter()
+    return service
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from server.protocols.common.request_reader import RequestReader
 from server.protocols.common.respond import respond
 from server.protocols.openai.responses_request import ResponsesRequest
 from server.protocols.openai.responses_state import WHY_NOT_FOUND, ResponseSaver, whole_input
-from server.protocols.openai.responses_store import Item, ResponseStore, StoredResponse
+from server.protocols.openai.responses_store import Item, ResponseStore
 from server.protocols.openai.responses_translate import translate_responses
 from server.service.turns import TurnService
 
@@ -27,21 +27,17 @@ class PageQuery(RequestModel):
     order: Literal["asc", "desc"] = "desc"
 
 
-def add_responses_routes(router: APIRouter, service: TurnService, settings: ApiSettings) -> None:
+def add_responses_routes(router: APIRouter, service: TurnService, settings: ApiSettings, store: ResponseStore) -> None:
     limits = settings.limits
-    reader, store = RequestReader(limits), ResponseStore(limits.max_stored_bytes)
-
-    def find(request: Request, response_id: str) -> StoredResponse:
-        if (stored := store.of(request_log_of(request).cache_scope).get(response_id)) is None:
-            raise ApiError(404, f"Response with id '{response_id[:100]}' not found. {WHY_NOT_FOUND}")
-        return stored
+    reader = RequestReader(limits)
 
     @router.post("/responses", openapi_extra=takes(ResponsesRequest))
     async def create_response(request: Request) -> Response:
         body, num_bytes = await reader.read(request, ResponsesRequest)
         cache_scope = request_log_of(request).cache_scope
-        items, num_added_bytes = await whole_input(body, store.of(cache_scope), limits)
-        saver = ResponseSaver(store, cache_scope, settings.replica_id, items, body.store and store.max_bytes > 0)
+        items, num_added_bytes = await whole_input(body, store, cache_scope, limits)
+        is_stored = body.store and limits.max_stored_bytes > 0
+        saver = ResponseSaver(store, cache_scope, settings.replica_id, items, is_stored)
         translated = await off_loop_if_large(
             num_bytes + num_added_bytes, translate_responses, body, items, saver, settings
         )
@@ -51,19 +47,26 @@ def add_responses_routes(router: APIRouter, service: TurnService, settings: ApiS
     async def get_response(request: Request, response_id: str) -> Response:
         if request.query_params.get("stream", "false").lower() != "false":
             raise ApiError(400, "A stored response cannot be streamed again.", "stream")
-        return json_response(msgspec.Raw(find(request, response_id).json))
+        if (json := store.get_json(request_log_of(request).cache_scope, response_id)) is None:
+            raise _not_found(response_id)
+        return json_response(msgspec.Raw(json))
 
     @router.delete("/responses/{response_id}")
     async def delete_response(request: Request, response_id: str) -> Response:
-        find(request, response_id)
-        store.of(request_log_of(request).cache_scope).delete(response_id)
+        if not store.delete(request_log_of(request).cache_scope, response_id):
+            raise _not_found(response_id)
         return json_response({"id": response_id, "object": "response", "deleted": True})
 
     @router.get("/responses/{response_id}/input_items")
     async def list_input_items(request: Request, response_id: str) -> Response:
         query = parse_body(msgspec.json.encode(dict(request.query_params)), PageQuery, limits)
-        stored = find(request, response_id)
-        return json_response(_page(stored.items()[: stored.num_input_items], query))
+        if (items := store.get_conversation(request_log_of(request).cache_scope, response_id, False)) is None:
+            raise _not_found(response_id)
+        return json_response(_page(items, query))
+
+
+def _not_found(response_id: str) -> ApiError:
+    return ApiError(404, f"Response with id '{response_id[:100]}' not found. {WHY_NOT_FOUND}")
 
 
 def _page(items: list[Item], query: PageQuery) -> Json:

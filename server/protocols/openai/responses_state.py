@@ -11,7 +11,7 @@ from server.http.errors import ApiError
 from server.protocols.common.encoding import Json
 from server.protocols.common.respond import new_id
 from server.protocols.openai.responses_request import InputItem, ResponsesInput, ResponsesRequest
-from server.protocols.openai.responses_store import Item, KeyResponses, ResponseStore
+from server.protocols.openai.responses_store import Item, ResponseStore
 
 WHY_NOT_FOUND = "It was not stored, was deleted, or was lost to a restart or to newer ones (--max-stored-bytes)."
 _STORED_ID = re.compile(r"[a-z]+_[0-9a-f]{24}(\w{1,64})")
@@ -23,21 +23,25 @@ def replica_of(stored_id: str) -> str:
     return found[1] if found else ""
 
 
-async def whole_input(body: ResponsesRequest, stored: KeyResponses, limits: Limits) -> tuple[list[InputItem], int]:
+async def whole_input(
+    body: ResponsesRequest, store: ResponseStore, cache_scope: str, limits: Limits
+) -> tuple[list[InputItem], int]:
     """The previous response's conversation and then the body's items, with each reference replaced by its item.
 
     Also returns how many bytes had to be parsed for that.
     """
-    if not body.previous_response_id and all(item.type != "item_reference" for item in body.input):
+    referred_ids = [item.id for item in body.input if item.type == "item_reference"]
+    if not body.previous_response_id and not referred_ids:
         return body.input, 0
     pieces: list[bytes] = []
     if body.previous_response_id:
-        if (previous := stored.get(body.previous_response_id)) is None:
+        if (previous := store.get_conversation(cache_scope, body.previous_response_id, True)) is None:
             message = f"Previous response with id '{body.previous_response_id[:100]}' not found. {WHY_NOT_FOUND}"
             raise ApiError(400, message, "previous_response_id", "previous_response_not_found")
-        pieces += [item.json for item in previous.items()]
+        pieces += [item.json for item in previous]
+    referred = store.get_items(cache_scope, referred_ids)
     for index, item in enumerate(body.input):
-        piece = stored.get_item(item.id) if item.type == "item_reference" else msgspec.json.encode(item.as_sent)
+        piece = referred[item.id] if item.type == "item_reference" else msgspec.json.encode(item.as_sent)
         if piece is None:
             raise ApiError(404, f"Item with id '{item.id[:100]}' not found. {WHY_NOT_FOUND}", f"input[{index}].id")
         pieces.append(piece)

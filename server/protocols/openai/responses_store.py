@@ -4,6 +4,7 @@ Items form a prefix tree, and a response points at the last item of its conversa
 share their history, whether the client names the previous response or sends it all again.
 """
 
+import threading
 from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -102,9 +103,12 @@ class KeyResponses:
 
 
 class ResponseStore:
+    """Other front processes call the methods that lock, on threads of this one. So those return plain data."""
+
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self._by_scope: dict[str, KeyResponses] = {}
+        self._lock = threading.Lock()
 
     @property
     def num_bytes(self) -> int:
@@ -115,12 +119,35 @@ class ResponseStore:
             self._by_scope[cache_scope] = KeyResponses()
         return self._by_scope[cache_scope]
 
+    def get_json(self, cache_scope: str, response_id: str) -> bytes | None:
+        with self._lock:
+            stored = self.of(cache_scope).get(response_id)
+        return stored.json if stored else None
+
+    def get_conversation(self, cache_scope: str, response_id: str, with_output: bool) -> list[Item] | None:
+        with self._lock:
+            stored = self.of(cache_scope).get(response_id)
+        return stored.items()[: None if with_output else stored.num_input_items] if stored else None
+
+    def get_items(self, cache_scope: str, item_ids: list[str]) -> dict[str, bytes | None]:
+        with self._lock:
+            return {item_id: self.of(cache_scope).get_item(item_id) for item_id in item_ids}
+
+    def delete(self, cache_scope: str, response_id: str) -> bool:
+        """Returns whether it was there."""
+        with self._lock:
+            if is_found := self.of(cache_scope).get(response_id) is not None:
+                self.of(cache_scope).delete(response_id)
+        return is_found
+
     def put(self, cache_scope: str, response_id: str, json: bytes, inputs: list[Item], outputs: list[Item]) -> bool:
         """Returns whether there was room. The key that holds the most makes room, so none can push out the rest."""
-        items, own = inputs + outputs, self.of(cache_scope)
+        items = inputs + outputs
         if len(json) + _OVERHEAD_BYTES + sum(item.num_bytes for item in items) > self.max_bytes:
             return False
-        own.add(response_id, json, items, len(inputs))
-        while self.num_bytes > self.max_bytes:
-            max(self._by_scope.values(), key=lambda responses: responses.num_bytes).evict_one()
-        return own.get(response_id) is not None
+        with self._lock:
+            own = self.of(cache_scope)
+            own.add(response_id, json, items, len(inputs))
+            while self.num_bytes > self.max_bytes:
+                max(self._by_scope.values(), key=lambda responses: responses.num_bytes).evict_one()
+            return own.get(response_id) is not None

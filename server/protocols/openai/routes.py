@@ -14,10 +14,11 @@ from server.protocols.openai.chat_request import ChatRequest
 from server.protocols.openai.chat_translate import translate_chat
 from server.protocols.openai.completions import CompletionRequest, translate_completion
 from server.protocols.openai.responses_routes import add_responses_routes
+from server.protocols.openai.responses_store import ResponseStore
 from server.service.turns import TurnService
 
 
-def openai_routes(service: TurnService, settings: ApiSettings) -> APIRouter:
+def openai_routes(service: TurnService, settings: ApiSettings, store: ResponseStore) -> APIRouter:
     router = APIRouter(prefix="/v1")
     reader, started = RequestReader(settings.limits), datetime.now(UTC).replace(microsecond=0)
 
@@ -59,5 +60,5 @@ def openai_routes(service: TurnService, settings: ApiSettings) -> APIRouter:
         body = await read_body(request, CompletionRequest, settings.limits)
         return await respond(request, service, translate_completion(body, settings))
 
-    add_responses_routes(router, service, settings)
+    add_responses_routes(router, service, settings, store)
     return router
