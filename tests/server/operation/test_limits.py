@@ -73,7 +73,7 @@ def test_cors_is_on_only_for_the_named_origin(strict, babbler):
         ({"tools": [tool(name) for name in "abc"]}, 400, "--max-tools"),
         ({"stop": ["a", "b"]}, 400, "--max-stop-strings"),
         ({"n": 10**12}, 400, "--max-n"),
-        (ENDLESS | {"logprobs": True, "top_logprobs": 20}, 400, "--max-reply-tokens"),
+        (ENDLESS | {"n": 2, "logprobs": True, "top_logprobs": 20}, 400, "--max-reply-tokens"),
     ],
 )
 def test_a_refusal_names_its_limit(strict, changes, status, flag):
