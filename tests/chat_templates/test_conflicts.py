@@ -357,3 +357,9 @@ def test_a_repeated_flag_keeps_its_first_value_but_a_repeated_text_is_a_conflict
     )
     with pytest.raises(ConflictError, match="comes twice"):
         run_turn(speaking(), request, call('{"v": true, "to": "Ann", "to": "Bob"}'))
+
+
+def test_a_stray_quote_after_a_constant_loses_nothing(speaking):
+    request = asking(holding("vn", v={"const": "["}, n=INTEGER), tool_choice=REQUIRED, on_conflict="error")
+    events, _ = run_turn(speaking(), request, [call('{"v": "["", "n": 1}'), call('{"v": "[", "n": 1}')])
+    assert calls_of(events) == [("go", {"v": "[", "n": 1})]

@@ -81,6 +81,8 @@ class Judge:
             piece = self._pieces[self._next_index]
             self._next_index += 1
             if piece.kind == "junk":
+                if self._skip_stray_quote(piece):
+                    return
                 raise self._refusal(piece)
             is_past_span = follows_value and piece.start >= stop
             # The repair ends with the separator, or the model could go on with a number.
@@ -121,18 +123,32 @@ class Judge:
             return False
         raise self._refusal(piece)
 
+    def _demanded_constant(self, path: Path) -> str | None:
+        constants = self._lookup.arguments(path, "const") if self._value.is_demanded else []
+        return constants[0] if len(constants) == 1 and isinstance(constants[0], str) else None
+
+    def _skip_stray_quote(self, junk: Piece) -> bool:
+        """A model that copies a `const` with quotes in it can lose count of them. That value is whole all the same."""
+        last = self._pieces[max(self._next_index - 2, 0)]
+        if not (
+            junk.value.startswith('"')
+            and isinstance(last.value, str)
+            and last.value == self._demanded_constant(last.path)
+        ):
+            return False
+        return self._writer.write(Piece("close", junk.path, 0, 0, {})) or self._leave_key_to_mask(junk.path, None)
+
     def _write_constant(self, piece: Piece) -> bool:
         """Where the client demands a value and fixes its text, the model has no say. But a message's own words do."""
-        constants = self._lookup.arguments(piece.path, "const")
-        if not (self._value.is_demanded and len(constants) == 1 and isinstance(piece.value, str)):
+        if (constant := self._demanded_constant(piece.path)) is None or not isinstance(piece.value, str):
             return False
         text = piece.value if piece.is_complete else piece.value[:-_LONGEST_ESCAPE]
-        if not isinstance(constants[0], str) or self._value.given.has(text, piece.is_complete):
+        if self._value.given.has(text, piece.is_complete):
             return False
-        if not piece.is_complete and constants[0].startswith(text):
+        if not piece.is_complete and constant.startswith(text):
             return False
         if is_written := self._writer.write(
-            replace(piece, value=constants[0], literal=write_json(constants[0]), is_complete=True)
+            replace(piece, value=constant, literal=write_json(constant), is_complete=True)
         ):
             self._list_conflict(piece, "completed")
         return is_written

@@ -15,7 +15,7 @@ ORDER = {
     "type": "object",
     "properties": {
         "size": {"enum": ["S", "M"]},
-        "count": {"type": "integer", "minimum": 1, "maximum": 99},
+        "count": {"enum": ["one", "two"]},
         "gift": {"type": "boolean"},
     },
     "required": ["size", "count"],

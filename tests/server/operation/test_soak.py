@@ -94,14 +94,16 @@ async def soak(server, seeds, quote_id, counts):
 def test_soak(random_model_folder, vocabulary):
     flags = ["--kv-cache-memory-bytes", 256 * POOL_TOKENS, "--max-open-requests", 60, "--max-body-bytes", 2**20]
     counts, sizes = Counter(), []
-    with serving(random_model_folder, *flags, OMP_NUM_THREADS="1") as server:
-        process = psutil.Process(server.process.pid)
-        cap = process.memory_info().data + 2**31
-        process.rlimit(resource.RLIMIT_DATA, (cap, cap))
+    with serving(random_model_folder, *flags, "--on-conflict", "force", OMP_NUM_THREADS="1") as server:
+        front = psutil.Process(server.process.pid)
+        processes = [front, *front.children()]
+        for process in processes:
+            cap = process.memory_info().data + 2**31
+            process.rlimit(resource.RLIMIT_DATA, (cap, cap))
         for part in range(5):
             asyncio.run(soak(server, range(part, NUM_REQUESTS, 5), vocabulary.encode('"')[0], counts))
             wait_until(lambda: server.metric("num_requests_running") + server.metric("num_requests_waiting") == 0)
-            sizes.append(process.memory_info().rss // 2**20)
+            sizes.append(sum(process.memory_info().rss for process in processes) // 2**20)
         print(dict(counts), sizes, "MiB", server.metric("num_preemptions_total"), "preemptions")
         assert server.metric("kv_cache_usage_perc") == 0
         assert server.metric("num_preemptions_total") > 0

@@ -156,7 +156,7 @@ def test_the_printed_curl_command_makes_a_call(granite):
 
 @pytest.mark.slow
 def test_a_template_without_tools_gets_the_built_in_one():
-    with serving(SMOLLM) as server:
+    with serving(SMOLLM, "--on-conflict", "force") as server:  # it is too small to fill in arguments unaided
         request = {"messages": user("Weather in Oslo?"), "tools": [WEATHER], "parallel_tool_calls": False}
         assert "hermes-array calls, through the built-in prompt" in server.log
         for stream in (False, True):
@@ -167,12 +167,12 @@ def test_a_template_without_tools_gets_the_built_in_one():
 
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the shared cases")
 @pytest.mark.slow
-def test_reported_cases(granite):
-    command = [
-        sys.executable,
-        SHARED / "tools/cases.py",
-        granite.url.removesuffix("/v1"),
-        SHARED / "data/cases/reported.jsonl",
-    ]
+def test_reported_cases(granite, tmp_path):
+    cases = list(map(json.loads, (SHARED / "data/cases/reported.jsonl").read_text().splitlines()))
+    for case in cases:
+        # They test the mask. Some require a call and ask for a value that the schema forbids.
+        case["request"]["on_conflict"] = "force"
+    (tmp_path / "cases.jsonl").write_text("\n".join(map(json.dumps, cases)))
+    command = [sys.executable, SHARED / "tools/cases.py", granite.root, tmp_path / "cases.jsonl"]
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
