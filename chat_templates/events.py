@@ -1,4 +1,4 @@
-"""The one stream of events that every wire protocol translates from."""
+"""The one stream of events that every protocol translates from."""
 
 from dataclasses import dataclass
 from typing import Any, Literal

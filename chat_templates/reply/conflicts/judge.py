@@ -170,7 +170,7 @@ class Judge:
         is_bare = fault is not None and fault.keyword == "type" and type(piece.value) in (str, int, float)
         if self._value.tool_name is None or not is_bare:
             return False
-        if not any(self._writer.write(replace(piece, kind="open", value=empty)) for empty in ([], {})):
+        if not any(self._writer.write(replace(piece, kind="open", value=kind())) for kind in (list, dict)):
             return False
         conflict = self._blame.conflict(piece, fault, "failed")
         self._repair.reviews.append(reviews.wrapped_value(conflict, piece.path, self._outline.value))
